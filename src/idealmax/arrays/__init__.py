@@ -1,0 +1,1 @@
+"""One module per array library: unwrap the arguments, choose a backend, wrap the result."""

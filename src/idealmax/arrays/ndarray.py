@@ -1,0 +1,131 @@
+"""NumPy arrays, and whatever NumPy can convert."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache
+from importlib import import_module
+from numbers import Real
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from idealmax.rules import dtypes
+from idealmax.rules.axes import Axis, Shape, per_slice_shape, reduced_axes
+from idealmax.rules.numpy_types import name_of, named
+from idealmax.rules.scores import (
+    Options,
+    Scores,
+    check_bias,
+    check_scale_array,
+    check_scale_value,
+    check_where,
+    given_scale,
+)
+
+
+def unwrap(x: Any, axis: Axis, options: Options) -> Scores:
+    """Check `x` and the score options, and convert them to plain arrays without copying them."""
+    where, bias, dtype = options[2:]
+    unmasked = None
+    if type(x) is not np.ndarray:
+        if np.ma.is_masked(x):
+            unmasked = ~x.mask
+        x = np.asarray(x)
+    own = name_of(x.dtype)
+    result = dtypes.result_type(own, None if dtype is None else _requested_type(dtype))
+    axes = reduced_axes(axis, x.ndim)
+    name, scale = given_scale(options)
+    if scale is not None:
+        scale = _unwrap_scale(name, scale, x.shape, axes)
+    if where is not None:
+        where = np.asarray(where)
+        check_where(name_of(where.dtype), where.shape, x.shape)
+    if unmasked is not None:
+        where = unmasked if where is None else unmasked & where
+    if bias is not None:
+        bias = np.asarray(bias)
+        check_bias(name_of(bias.dtype), bias.shape, x.shape)
+    return Scores(x, axes, scale, name == "temperature", where, bias, dtypes.working_type(own, result), result)
+
+
+def _requested_type(dtype: Any) -> str:
+    try:
+        return name_of(np.dtype(dtype))
+    except TypeError:
+        raise TypeError(f"dtype must be a floating type such as float32, not {dtype!r}") from None
+
+
+def _unwrap_scale(name: str, scale: Any, shape: Shape, axes: tuple[int, ...]) -> float | NDArray[np.float64]:
+    if type(scale) is not float and not isinstance(scale, Real):
+        scale = np.asarray(scale)
+        check_scale_array(name, name_of(scale.dtype), scale.shape, shape, axes)
+        if scale.ndim:
+            scale = scale.astype(np.float64, copy=False)
+            check_scale_value(name, scale.min(initial=np.inf))
+            return scale
+    number = float(scale)
+    check_scale_value(name, number)
+    return number
+
+
+def backend(scores: Scores) -> ModuleType:
+    """`idealmax.cpu`, or `idealmax.portable` for what the kernels cannot do."""
+    return _backend(scores.work, None if scores.bias is None else name_of(scores.bias.dtype))
+
+
+@cache
+def _backend(*types: str | None) -> ModuleType:
+    compiled = set(types).isdisjoint(dtypes.LONG_DOUBLE) and not import_module("numba").config.DISABLE_JIT
+    return import_module("idealmax.cpu" if compiled else "idealmax.portable")
+
+
+def core(name: str, x: Any, axis: Axis, options: Options, out: Any, flag: bool) -> Any:
+    """Run softmax or log_softmax, where `flag` is `return_logsumexp`, or logsumexp, where it is `keepdims`."""
+    scores = unwrap(x, axis, options)
+    chosen = backend(scores)
+    function = getattr(chosen, name)
+    if out is None:
+        return function(scores, flag)
+    shape = scores.x.shape
+    _check_out(out, per_slice_shape(shape, scores.axes, flag) if name == "logsumexp" else shape, scores.result)
+    target = np.asarray(out)
+    direct = chosen.WRITES_IN_PLACE and not _clobbers(target, scores)
+    result = function(scores, flag, target) if direct else function(scores, flag)
+    paired = isinstance(result, tuple)
+    if not direct:
+        target[...] = result[0] if paired else result
+    return (out, result[1]) if paired else out
+
+
+def _check_out(out: Any, shape: Shape, result: str) -> None:
+    if not isinstance(out, np.ndarray):
+        raise TypeError(f"out must be a NumPy array, not {type(out).__name__}")
+    if name_of(out.dtype) != result:
+        raise TypeError(f"out has type {out.dtype}, but the result is {named(result)}; set dtype to change that")
+    if out.shape != shape:
+        raise ValueError(f"out has shape {out.shape}, but the result has shape {shape}")
+    if not out.flags.writeable:
+        raise ValueError("out is read-only; pass a writeable array")
+
+
+def _clobbers(out: NDArray[Any], scores: Scores) -> bool:
+    """Whether writing `out` could change an input before it is read. Entry for entry over `x` is safe."""
+    for option in (scores.scale, scores.where, scores.bias):
+        if isinstance(option, np.ndarray) and np.may_share_memory(out, option):
+            return True
+    x = scores.x
+    if out is x or not np.may_share_memory(out, x):
+        return False
+    return (out.shape, out.strides, out.dtype, out.ctypes.data) != (x.shape, x.strides, x.dtype, x.ctypes.data)
+
+
+def shortcut(name: str, x: NDArray[Any], axis: int) -> Callable[[NDArray[Any]], Any]:
+    """A function that runs the core function `name`, without options, on arrays laid out as `x` is."""
+    scores = unwrap(x, axis, Options())
+    chosen = backend(scores)
+    if chosen.WRITES_IN_PLACE:
+        return chosen.shortcut(name, scores)
+    return lambda x: core(name, x, axis, Options(), None, False)

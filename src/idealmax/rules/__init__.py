@@ -1,0 +1,1 @@
+"""What a call means, whichever library holds the array and whichever backend does the work."""

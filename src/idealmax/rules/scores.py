@@ -1,0 +1,82 @@
+"""The score options: what turns `x` into the scores `θ·(x + bias)`, and how they are checked."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from idealmax.rules.axes import Shape, broadcasts_to, per_slice_shape
+from idealmax.rules.dtypes import as_float
+
+Array = Any
+"""An array of any supported library."""
+
+
+class Options(NamedTuple):
+    """The score options and the result type, as the caller gave them."""
+
+    theta: Any = None
+    temperature: Any = None
+    where: Any = None
+    bias: Any = None
+    dtype: Any = None
+
+
+class Scores(NamedTuple):
+    """A checked description of the slices to work on. Its arrays belong to one library.
+
+    θ is `1/scale` if `reciprocal`, else `scale`, so that a temperature is never rounded by inverting it.
+    `scale` is None for θ = 1, a Python float, or a float64 array with one value per slice.
+    `scale`, `where` and `bias` broadcast against `x`. `work` and `result` are names of types.
+    """
+
+    x: Array
+    axes: tuple[int, ...]
+    scale: float | Array | None
+    reciprocal: bool
+    where: Array | None
+    bias: Array | None
+    work: str
+    result: str
+
+
+def given_scale(options: Options) -> tuple[str, Any]:
+    """The name and value of whichever of `theta` and `temperature` applies."""
+    if options.temperature is None:
+        return "theta", options.theta
+    if options.theta is not None:
+        raise ValueError("theta and temperature were both given; temperature is 1/theta, so give one")
+    return "temperature", options.temperature
+
+
+def check_scale_value(name: str, lowest: float) -> None:
+    """Check the values of `theta` or `temperature` by their minimum, which is NaN if any of them is."""
+    if lowest != lowest:
+        raise ValueError(f"{name} is NaN; it must be a real number or infinite")
+    if lowest < 0 and name == "temperature":
+        raise ValueError(f"temperature must not be negative, got {lowest}; for softmin use a negative theta")
+
+
+def check_scale_array(name: str, dtype: str, shape: Shape, x_shape: Shape, axes: tuple[int, ...]) -> None:
+    as_float(dtype, name)
+    wanted = per_slice_shape(x_shape, axes, True)
+    if not broadcasts_to(shape, wanted):
+        raise ValueError(
+            f"{name} has shape {shape}, but takes one value per slice and cannot vary along axis: "
+            f"it must broadcast to {wanted}"
+        )
+
+
+def check_where(dtype: str, shape: Shape, x_shape: Shape) -> None:
+    if dtype != "bool":
+        raise TypeError(f"where must be boolean, not {dtype}; pass an additive mask as bias")
+    _check_broadcast("where", shape, x_shape)
+
+
+def check_bias(dtype: str, shape: Shape, x_shape: Shape) -> None:
+    as_float(dtype, "bias")
+    _check_broadcast("bias", shape, x_shape)
+
+
+def _check_broadcast(name: str, shape: Shape, x_shape: Shape) -> None:
+    if not broadcasts_to(shape, x_shape):
+        raise ValueError(f"{name} has shape {shape}, which does not broadcast to x's shape {x_shape}")

@@ -1,0 +1,37 @@
+"""How many threads a call may use."""
+
+from __future__ import annotations
+
+import os
+from operator import index
+
+
+def _default() -> int:
+    for variable in ("IDEALMAX_NUM_THREADS", "OMP_NUM_THREADS"):
+        first = os.environ.get(variable, "").split(",")[0].strip()  # OpenMP lists a count per nesting level
+        if first.isdecimal() and int(first) > 0:
+            return int(first)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+_count = _default()
+
+
+def get_num_threads() -> int:
+    """The most threads that one call uses, the caller's included.
+
+    The default is `IDEALMAX_NUM_THREADS`, else `OMP_NUM_THREADS`, else the CPUs that the process may use.
+    """
+    return _count
+
+
+def set_num_threads(n: int) -> None:
+    """Let each call use up to `n` ≥ 1 threads. Results do not depend on it, nor does any other library."""
+    global _count
+    try:
+        n = index(n)
+    except TypeError:
+        raise TypeError(f"n, the number of threads, must be an int, not {n!r}") from None
+    if n < 1:
+        raise ValueError(f"n, the number of threads, must be at least 1, got {n}")
+    _count = n
