@@ -1,0 +1,50 @@
+"""Sums and products that keep what rounding would lose.
+
+A compiler may fuse a product into the sum that follows it, so no step here relies on a product being rounded.
+"""
+
+from __future__ import annotations
+
+from math import log2
+from typing import Any
+
+from idealmax.portable.space import Space
+from idealmax.rules.scores import Array
+
+
+def precision(limits: Any) -> int:
+    """The bits in the significand of the type that `finfo` describes."""
+    return 1 - round(log2(limits.eps))
+
+
+def two_sum(a: Array, b: Array) -> tuple[Array, Array]:
+    """`a + b` rounded, and its rounding error (Knuth)."""
+    high = a + b
+    from_b = high - a
+    return high, (a - (high - from_b)) + (b - from_b)
+
+
+def split(a: Array, low_bits: int) -> tuple[Array, Array]:
+    """`a` without its last `low_bits` bits, and the remainder (Veltkamp). NaN if `a·2^low_bits` overflows."""
+    lifted = a * 2.0**low_bits + a
+    high = lifted - (lifted - a)
+    return high, a - high
+
+
+def coarse_part(terms: Array, bound: Array) -> Array:
+    """`terms` rounded to a grid on which any sum of them is exact, if `bound` is about `Σ|terms|` or more."""
+    pivot = 4 * bound
+    return (terms + pivot) - pivot
+
+
+def total(space: Space, terms: Array, axes: tuple[int, ...] = (-1,)) -> Array:
+    """The sum over `axes`, kept at length 1, to about an ULP in whatever order the library adds."""
+    xp = space.xp
+    plain = xp.sum(terms, axis=axes, keepdims=True)
+    exact = []
+    for _ in range(1 if space.has_float64 else 2):  # each round gains precision − log2(n) bits
+        coarse = coarse_part(terms, xp.sum(xp.abs(terms), axis=axes, keepdims=True))
+        exact.append(xp.sum(coarse, axis=axes, keepdims=True))
+        terms = terms - coarse
+    careful = sum(reversed(exact), start=xp.sum(terms, axis=axes, keepdims=True))
+    return xp.where(xp.isfinite(careful), careful, plain)

@@ -1,0 +1,116 @@
+"""The mergeable state of a slice, and the edge rules.
+
+To work on a slice in pieces: `load` and `summarise` each piece, concatenate the states along the reduced
+axes, `merge` them (in as many rounds as you like), then `finish`, or normalise each piece with
+`probabilities` or `log_probabilities`.
+"""
+
+from __future__ import annotations
+
+from math import inf, nan, prod
+from typing import NamedTuple
+
+from idealmax.portable.arithmetic import total
+from idealmax.portable.space import Space, quiet
+from idealmax.portable.theta import Theta
+from idealmax.rules.axes import per_slice_shape
+from idealmax.rules.scores import Array, Scores
+
+_LIFT = 2.0**46
+_DEEP_SHIFT = 32.0  # about log(_LIFT)
+
+
+class State(NamedTuple):
+    """A slice's highest entry, and `Σ exp(|θ|·(x − peak))` without that entry's own 1.
+
+    Both keep the reduced axes at length 1. `peak` is not scaled by θ, but has its sign applied.
+    A slice with no live entry is (−inf, 0), and a NaN slice is (NaN, NaN).
+    """
+
+    peak: Array
+    rest: Array
+
+
+@quiet
+def load(scores: Scores) -> tuple[Array, Theta]:
+    """`x + bias` times the sign of θ, with −inf at every dead entry; and θ."""
+    space = Space(scores.x, scores.work)
+    xp = space.xp
+    theta = Theta(space, scores.scale, scores.reciprocal)
+    x = space.cast(scores.x, scores.work)
+    if scores.bias is not None:
+        x = x + space.cast(scores.bias, scores.work)
+    x = space.cast(x)
+    if not theta.is_one:
+        x = xp.where(theta.negative & (x != -inf), -x, x)
+    return (x if scores.where is None else xp.where(scores.where, x, -inf)), theta
+
+
+def shifted(x: Array, peak: Array, theta: Theta) -> tuple[Array, Array]:
+    """The scores less the highest score, and their rounding errors. The edge rules are these limits."""
+    xp = theta.space.xp
+    gap, error = theta.gap(x, peak)
+    level = (x == peak) | theta.zero
+    out_of_reach = (x == -inf) | (~level & (theta.infinite | (peak == inf)))
+    gap = xp.where(out_of_reach, -inf, xp.where(level, 0.0, gap))
+    return xp.where(xp.isnan(peak), nan, gap), xp.where(level | ~(gap > -(2.0**14)), 0.0, error)
+
+
+def _lifted_weights(x: Array, peak: Array, theta: Theta) -> Array:
+    """`_LIFT·exp(shifted)`. Unlifted, subnormal terms would lose digits that their sum needs."""
+    space, xp = theta.space, theta.space.xp
+    gap, error = shifted(x, peak, theta)
+    deep = gap < xp.log(space.number(space.limits.smallest_normal)) + 1
+    lift = xp.where(deep, _LIFT * xp.exp(space.number(-_DEEP_SHIFT)), _LIFT)
+    lifted = xp.exp(xp.where(deep, gap + _DEEP_SHIFT, gap)) * lift
+    return lifted + lifted * error
+
+
+def weights(x: Array, peak: Array, theta: Theta) -> Array:
+    """`exp(|θ|·(x − peak))`."""
+    return _lifted_weights(x, peak, theta) / _LIFT
+
+
+def highest(space: Space, x: Array, axes: tuple[int, ...]) -> Array:
+    """The maximum over `axes`, kept at length 1: −inf of nothing, and NaN if any entry is."""
+    xp = space.xp
+    if prod(x.shape) == 0:
+        return space.full(per_slice_shape(tuple(x.shape), axes, True), -inf)
+    return xp.where(xp.any(xp.isnan(x), axis=axes, keepdims=True), nan, xp.max(x, axis=axes, keepdims=True))
+
+
+def summarise(x: Array, axes: tuple[int, ...], theta: Theta) -> State:
+    """The state of each slice of a loaded `x`: each entry is a state with no rest."""
+    return merge(State(x, 0.0), axes, theta)
+
+
+@quiet
+def merge(states: State, axes: tuple[int, ...], theta: Theta) -> State:
+    """One state for all of those that lie along `axes`."""
+    space, xp = theta.space, theta.space.xp
+    peak = highest(space, states.peak, axes)
+    at_peak = (states.peak == peak) & (peak > -inf)
+    own = xp.where(at_peak, space.number(0.0), 1.0)  # the peaks' own ones are counted, not summed
+    others = total(space, _lifted_weights(states.peak, peak, theta) * (own + states.rest), axes) / _LIFT
+    ties = xp.sum(space.cast(at_peak, "int64"), axis=axes, keepdims=True)
+    return State(peak, others + space.cast(xp.where(ties > 0, ties - 1, ties)))
+
+
+@quiet
+def finish(state: State, theta: Theta) -> Array:
+    """The logsumexp."""
+    xp = theta.space.xp
+    return xp.where(state.peak == -inf, -inf, theta.times(state.peak) + xp.log1p(state.rest))
+
+
+@quiet
+def probabilities(x: Array, state: State, theta: Theta) -> Array:
+    """The softmax at the loaded entries `x` of the slices that `state` describes."""
+    return _lifted_weights(x, state.peak, theta) / (1 + state.rest) / _LIFT
+
+
+@quiet
+def log_probabilities(x: Array, state: State, theta: Theta) -> Array:
+    """The log_softmax, likewise."""
+    gap, error = shifted(x, state.peak, theta)
+    return gap + (error - theta.space.xp.log1p(state.rest))

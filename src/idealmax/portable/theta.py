@@ -1,0 +1,79 @@
+"""θ, held so that `θ·(x − peak)` neither overflows on the way nor loses digits."""
+
+from __future__ import annotations
+
+from math import inf
+from typing import Any
+
+import numpy as np
+
+from idealmax.portable.arithmetic import precision, split, two_sum
+from idealmax.portable.space import Space, quiet
+from idealmax.rules.scores import Array
+
+
+class Theta:
+    """`|θ| = power·(high + low)` per slice: a power of two, half a significand, and what remains.
+
+    Where θ is `zero` or `infinite` the three stand for 1. The arguments are those of `Scores`.
+    """
+
+    @quiet
+    def __init__(self, space: Space, scale: float | Array | None, reciprocal: bool) -> None:
+        self.space = space
+        self.is_one = scale is None
+        scale = 1.0 if scale is None else scale
+        if isinstance(scale, float) and not space.has_float64:  # NumPy can hold it whole
+            parts = _factorise(np, np.asarray(scale), reciprocal, space.limits)
+            parts = tuple(space.number(float(part)) for part in parts)
+            flags = [space.xp.asarray(flag, device=space.device) for flag in _signs(scale)]
+        else:
+            scale = space.floats(scale)
+            parts, flags = _factorise(space.xp, scale, reciprocal, space.limits), _signs(scale)
+        self.power, self.high, self.low = parts
+        self.negative = flags[0]
+        self.zero, self.infinite = reversed(flags[1:]) if reciprocal else flags[1:]
+
+    def gap(self, x: Array, peak: Array) -> tuple[Array, Array]:
+        """`|θ|·(x − peak)` rounded, and its rounding error. For finite `x`, `peak` and θ."""
+        xp = self.space.xp
+        if self.is_one:
+            rounded, error = two_sum(x, -peak)
+            return rounded, xp.where(xp.isfinite(error), error, 0.0)
+        shrink = xp.where(xp.abs(peak) > 2.0**64, self.space.number(0.25), 1.0)  # or x − peak could overflow
+        difference, lost = two_sum(x * shrink, -peak * shrink)
+        difference, lost = difference * self.power, lost * self.power
+        high, low = self.high / shrink, self.low / shrink
+        head, tail = split(difference, (precision(self.space.limits) + 1) // 2)
+        rounded, error = two_sum(head * high, (tail + lost) * high + (difference + lost) * low)
+        sound = xp.isfinite(error)
+        return xp.where(sound, rounded, difference * (high + low)), xp.where(sound, error, 0.0)
+
+    def times(self, values: Array) -> Array:
+        """`|θ|·values`, where 0·inf is 0."""
+        if self.is_one:
+            return values
+        xp = self.space.xp
+        product = xp.where(self.infinite, values * inf, values * self.power * (self.high + self.low))
+        return xp.where((values == 0) | (self.zero & ~xp.isnan(values)), 0.0, product)
+
+
+def _signs(scale: Array) -> list[Array]:
+    return [scale < 0, scale == 0, abs(scale) == inf]
+
+
+def _factorise(xp: Any, scale: Array, reciprocal: bool, limits: Any) -> tuple[Array, Array, Array]:
+    """`power`, `high` and `low`, each within the range of the type that `limits` describes."""
+    step = 2.0 ** (57 if limits.bits == 32 else 460)  # leaves room to split what is left, and its inverse
+    size = xp.where((scale == 0) | xp.isinf(scale), 1.0, xp.abs(scale))
+    power = xp.ones_like(size)
+    for _ in range(2):
+        factor = xp.where(size > step, step, xp.where(size < 1 / step, 1 / step, xp.ones_like(size)))
+        size, power = size / factor, power * factor
+    size = xp.where(size > step**2, step**2, xp.where(size < step**-2, step**-2, size))
+    low_bits = precision(xp.finfo(size.dtype)) - precision(limits) // 2
+    head, tail = split(size, low_bits)
+    if not reciprocal:
+        return power, head, tail
+    high, _ = split(1 / size, low_bits)
+    return 1 / power, high, ((1 - high * head) - high * tail) / size
