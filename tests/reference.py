@@ -39,7 +39,7 @@ class Answers(NamedTuple):
         if errors.max(initial=0) > bound:
             at = tuple(map(int, np.unravel_index(errors.argmax(), errors.shape)))
             raise AssertionError(
-                f"{name} in {got.dtype}, shape {got.shape}: entry {at} is {float(got[at])!r} for {exact[at]}, "
+                f"{name}, {got.dtype} {got.shape}: entry {at} is {float(got[at])!r} for {exact[at]}, "
                 f"{errors[at]:.3g} ULP off; {(errors > bound).sum()} entries pass the bound of {bound}"
             )
 
