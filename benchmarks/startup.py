@@ -1,0 +1,50 @@
+"""Seconds from the start of a process to its first result, with an empty and with a warm compile cache."""
+
+import os
+import subprocess
+import sys
+import time
+from statistics import median
+from tempfile import TemporaryDirectory
+
+from benchmarks import report
+
+CALL = "import idealmax, numpy as np; idealmax.{}"
+CASES = {
+    "import numpy": "import numpy",
+    "import idealmax": "import idealmax",
+    "a list of four": CALL.format("softmax([1.1, 5.0, 2.8, 7.3])"),
+    "float32 rows": CALL.format("softmax(np.ones((256, 1000), 'f4'))"),
+    "vocabulary rows": CALL.format("softmax(np.ones((16, 50257), 'f4'))"),
+    "vocabulary rows, temperature": CALL.format("softmax(np.ones((16, 50257), 'f4'), temperature=0.7)"),
+    "one long slice": CALL.format("logsumexp(np.ones(4_000_000, 'f4'))"),
+    "first axis": CALL.format("log_softmax(np.ones((21, 10000), 'f4'), 0)"),
+}
+
+
+def seconds_to_result(code, cache):
+    """The time until the child prints, so that its exit does not count."""
+    command, start = [sys.executable, "-c", f"{code}; print(flush=True)"], time.perf_counter()
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, env=os.environ | {"NUMBA_CACHE_DIR": cache}
+    ) as child:
+        child.stdout.readline()
+        seconds = time.perf_counter() - start
+    if child.returncode:
+        sys.exit(f"This failed: {code}")
+    return seconds
+
+
+def main():
+    arguments, rows = report.parser(__doc__).parse_args(), []
+    print(f"{'Seconds to the first result':30}{'cold':>7}{'warm':>7}")
+    for name in report.chosen(CASES, arguments):
+        with TemporaryDirectory() as cache:
+            cold, *warm = (seconds_to_result(CASES[name], cache) for _ in range(4))
+        print(f"{name:30}{cold:7.2f}{median(warm):7.2f}", flush=True)
+        rows.append({"case": name, "cold_seconds": cold, "warm_seconds": median(warm)})
+    report.save(arguments, cases=rows)
+
+
+if __name__ == "__main__":
+    main()

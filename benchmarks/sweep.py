@@ -1,0 +1,97 @@
+"""Cases drawn from a seed, to find the slow corners. Lists the worst ratios to a peer and to a copy.
+
+A case's name starts with its number, so `python -m benchmarks.sweep --seed 3 '#17 '` runs it again.
+Cases marked `out=` write into memory that is already there, as in the core benchmark.
+"""
+
+from functools import partial
+
+import numpy as np
+
+from benchmarks import harness, report
+from benchmarks.core import describe
+from benchmarks.logits import KINDS, logits
+from benchmarks.peers import Call, race
+
+DTYPES = ("float32",) * 4 + ("float64",) * 2 + ("float16", "bfloat16")
+LAYOUTS = ("",) * 4 + ("permuted", "permuted", "padded", "stepped")
+OPTIONS = ("",) * 5 + ("theta", "where", "bias", "theta where", "theta where bias")
+COPY_FROM = 10  # microseconds; a shorter copy times little but the call
+
+
+def draw_shape(rng, largest):
+    """A shape whose size is log-uniform, with sides that are odd, powers of two or as they come."""
+    rank = rng.integers(1, 5)
+    sides = np.exp(rng.dirichlet(np.ones(rank)) * rng.uniform(np.log(2), np.log(largest)))
+    roundings = (lambda s: int(s - 1) // 2 * 2 + 1, lambda s: 2 ** int(np.log2(s)), int)
+    shape = [rng.choice(roundings)(side) for side in sides]
+    axis = int(rng.choice([rank - 1, rng.integers(rank)]))
+    shape[axis] = max(2, shape[axis])
+    return tuple(shape), -1 if axis == rank - 1 else axis
+
+
+def laid_out(x, layout, rng):
+    """The same values: with the axes in another memory order, in padded rows, or at every other place."""
+    if layout == "permuted":
+        order = np.roll(range(x.ndim), rng.integers(1, max(2, x.ndim)))
+        return np.ascontiguousarray(x.transpose(order)).transpose(np.argsort(order))
+    if not layout:
+        return x
+    *others, n = x.shape
+    view = np.zeros((*others, n + 3), x.dtype)[..., :n] if layout == "padded" else x.repeat(2, -1)[..., ::2]
+    view[...] = x
+    return view
+
+
+def make(function, dtype, shape, axis, options, layout, kind, seed):
+    rng = np.random.default_rng(seed)
+    x = laid_out(logits(kind, shape, dtype, axis, seed), layout, rng)
+    where = bias = None
+    option_shape = [size if a == axis % x.ndim or rng.random() < 0.5 else 1 for a, size in enumerate(shape)]
+    if "where" in options:
+        where = rng.random(option_shape, np.float32) < rng.choice([0.1, 0.9])
+        np.moveaxis(where, axis, 0)[0] = True  # the peers give NaN for a dead slice
+    if "bias" in options:
+        bias = logits("normal", option_shape, dtype, seed=seed + 1)
+    return race(Call(function, x, axis, 0.7 if "theta" in options else None, where, bias))
+
+
+def draw_cases(seed, count, largest):
+    cases = {}
+    for number in range(count):
+        rng = np.random.default_rng([seed, number])
+        choices = (("softmax", "softmax", "log_softmax", "logsumexp"), DTYPES, OPTIONS, LAYOUTS, KINDS)
+        function, dtype, options, layout, kind = (str(rng.choice(among)) for among in choices)
+        shape, axis = draw_shape(rng, largest)
+        name = describe(function, dtype, shape, axis, f"{options} {layout}".strip())
+        case = (function, dtype, shape, axis, options, layout, kind, int(rng.integers(2**31)))
+        cases[f"#{number} {name}, {kind}"] = partial(make, *case)
+    return cases
+
+
+def list_worst(title, ratios):
+    print(f"\n{title}")
+    for case in sorted(ratios, key=ratios.get)[:10]:
+        print(f"{ratios[case]:6.2f}  {case}")
+
+
+def main():
+    parser = report.parser(__doc__)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--count", type=int, default=60, help="how many cases to draw (default: 60)")
+    parser.add_argument(
+        "--largest", type=float, default=1e8, help="the most entries in a case (default: 1e8)"
+    )
+    arguments = parser.parse_args()
+    rows = harness.run(
+        draw_cases(arguments.seed, arguments.count, arguments.largest), arguments, seconds=0.03
+    )
+    list_worst("Lowest speeds, as multiples of the fastest peer's:", {r["case"]: r["ratio"] for r in rows})
+    times = {row["case"]: row["microseconds"] for row in rows if row["microseconds"]["copy"] >= COPY_FROM}
+    list_worst(
+        "Lowest speeds, as shares of a copy's:", {c: t["copy"] / t["idealmax"] for c, t in times.items()}
+    )
+
+
+if __name__ == "__main__":
+    main()
