@@ -1,15 +1,33 @@
 """Softmax as near to the mathematical Ideal as floating point allows."""
 
+from idealmax import grad
 from idealmax.api.core import log_softmax, logsumexp, softmax
+from idealmax.api.losses import cross_entropy, entropy, kl_divergence, log_prob
 from idealmax.api.runtime import get_num_threads, set_num_threads, warmup
+from idealmax.api.segments import logcumsumexp, segment_log_softmax, segment_logsumexp, segment_softmax
+from idealmax.api.selection import sample, top_k
+from idealmax.api.sparse import entmax15, sparsemax
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "cross_entropy",
+    "entmax15",
+    "entropy",
     "get_num_threads",
+    "grad",
+    "kl_divergence",
+    "log_prob",
     "log_softmax",
+    "logcumsumexp",
     "logsumexp",
+    "sample",
+    "segment_log_softmax",
+    "segment_logsumexp",
+    "segment_softmax",
     "set_num_threads",
     "softmax",
+    "sparsemax",
+    "top_k",
     "warmup",
 ]

@@ -3,21 +3,43 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import lru_cache
+from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 from numpy import ndarray as NumPyArray
 
-from idealmax.arrays import ndarray
+from idealmax.arrays import ndarray, numpy_library
 from idealmax.rules.axes import Axis
 from idealmax.rules.scores import Options
+
+_MODULES = {"numpy": "numpy_library"}
+"""The package that defines an array's class, or a base of it, and the module here that serves the array.
+
+Such a module has `core` and `family`, with the signatures below. Any other input goes to NumPy.
+"""
 
 _MOST_SHORTCUTS = 1024
 _shortcuts: dict[tuple[Any, ...], Callable[[Any], Any]] = {}
 
 
+@lru_cache(maxsize=128)
+def _module(kind: type) -> ModuleType:
+    for base in kind.__mro__:
+        if name := _MODULES.get(base.__module__.partition(".")[0]):
+            return import_module(f"idealmax.arrays.{name}")
+    return numpy_library
+
+
+def family(call: Callable[..., Any], x: Any, axis: Axis, options: Options, *arguments: Any) -> Any:
+    """Run one of the functions in `arrays.calls`, with the `arguments` that follow its `scores`."""
+    return _module(type(x)).family(call, x, axis, options, *arguments)
+
+
 def core(name: str, x: Any, axis: Axis, options: Options, out: Any, flag: bool) -> Any:
     """Run a core function. `flag` is its `return_logsumexp` or `keepdims`."""
-    return ndarray.core(name, x, axis, options, out, flag)
+    return _module(type(x)).core(name, x, axis, options, out, flag)
 
 
 def plain(name: str, x: Any, axis: Axis) -> Any:

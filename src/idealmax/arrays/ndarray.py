@@ -71,9 +71,12 @@ def _unwrap_scale(name: str, scale: Any, shape: Shape, axes: tuple[int, ...]) ->
     return number
 
 
-def backend(scores: Scores) -> ModuleType:
-    """`idealmax.cpu`, or `idealmax.portable` for what the kernels cannot do."""
-    return _backend(scores.work, None if scores.bias is None else name_of(scores.bias.dtype))
+def backend(scores: Scores, like_x: NDArray[Any] | None = None) -> ModuleType:
+    """`idealmax.cpu`, or `idealmax.portable` if the kernels cannot read `scores` or a second large array."""
+    if not scores.x.size:
+        return import_module("idealmax.portable")
+    bias = None if scores.bias is None else name_of(scores.bias.dtype)
+    return _backend(scores.work, bias, None if like_x is None else name_of(like_x.dtype))
 
 
 @cache

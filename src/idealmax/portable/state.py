@@ -7,6 +7,7 @@ axes, `merge` them (in as many rounds as you like), then `finish`, or normalise 
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from math import inf, nan, prod
 from typing import NamedTuple
 
@@ -87,13 +88,18 @@ def summarise(x: Array, axes: tuple[int, ...], theta: Theta) -> State:
 @quiet
 def merge(states: State, axes: tuple[int, ...], theta: Theta) -> State:
     """One state for all of those that lie along `axes`."""
+    peak = highest(theta.space, states.peak, axes)
+    return State(peak, rest_under(peak, states, theta, lambda terms: total(theta.space, terms, axes)))
+
+
+def rest_under(peak: Array, states: State, theta: Theta, add: Callable[[Array], Array]) -> Array:
+    """The rest of each group of `states`, given its `peak` and a function that sums over a group."""
     space, xp = theta.space, theta.space.xp
-    peak = highest(space, states.peak, axes)
-    at_peak = (states.peak == peak) & (peak > -inf)
-    own = xp.where(at_peak, space.number(0.0), 1.0)  # the peaks' own ones are counted, not summed
-    others = total(space, _lifted_weights(states.peak, peak, theta) * (own + states.rest), axes) / _LIFT
-    ties = xp.sum(space.cast(at_peak, "int64"), axis=axes, keepdims=True)
-    return State(peak, others + space.cast(xp.where(ties > 0, ties - 1, ties)))
+    rest = space.floats(states.rest)
+    at_peak = space.cast((states.peak == peak) & (peak > -inf))  # these ones are counted apart, less one
+    others = add(_lifted_weights(states.peak, peak, theta) * xp.where(at_peak > 0, rest, 1 + rest))
+    ties = add(at_peak)
+    return others / _LIFT + xp.where(ties > 0, ties - 1, 0.0)
 
 
 @quiet

@@ -64,7 +64,7 @@ class Backend(Protocol):
     def sample(
         self, scores: Scores, uniforms: Array, top_k: Array | None, top_p: Array | None, min_p: Array | None
     ) -> Array:
-        """An index for each of `uniforms`: float64 in [0, 1), of the per-slice shape and a last axis of draws.
+        """An index for each of `uniforms`: float64 in [0, 1), per slice with a last axis of draws.
 
         The filters are per slice, and apply in turn. `top_k` ≥ 1, which may exceed n, keeps the first by
         rank. `top_p` in [0, 1] keeps the first entry, and each later one while those ranked before it hold

@@ -1,0 +1,1 @@
+"""The signatures behind `idealmax.grad`."""

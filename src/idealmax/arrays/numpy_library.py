@@ -1,0 +1,66 @@
+"""NumPy as a `Library`, for the family. The core's unwrapping is in `ndarray`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from idealmax.arrays.ndarray import backend, core, unwrap
+from idealmax.rules.axes import Axis, Shape
+from idealmax.rules.numpy_types import name_of, named
+from idealmax.rules.scores import Options
+
+__all__ = ["core", "family"]
+
+_FEW = 32  # up to here Python finds the extremes of integers sooner than a NumPy reduction starts
+
+
+class _NumPy:
+    xp: Any = np
+    backend: Any = staticmethod(backend)
+
+    def adopt(self, value: Any, like: Any) -> tuple[NDArray[Any], str, NDArray[np.bool] | None]:
+        unmasked = ~value.mask if type(value) is not np.ndarray and np.ma.is_masked(value) else None
+        array = np.asarray(value)
+        return array, name_of(array.dtype), unmasked
+
+    def dense(self, array: NDArray[Any], type_name: str, shape: Shape) -> NDArray[Any]:
+        if array.shape == shape:
+            dense = np.asarray(array, named(type_name), "C")
+            return dense if dense.flags.aligned else dense.copy()
+        dense = np.empty(shape, named(type_name))
+        dense[...] = array
+        return dense
+
+    def extremes(self, array: NDArray[Any]) -> tuple[float, float] | None:
+        if array.size <= 1:
+            return (array.item(),) * 2 if array.size else None
+        if array.size <= _FEW and array.dtype.kind in "iu":
+            values = array.ravel().tolist()
+            return min(values), max(values)
+        return array.item(array.argmin()), array.item(array.argmax())
+
+    @np.errstate(all="ignore")
+    def sum(self, array: NDArray[Any], divisor: Any = 1.0) -> Any:
+        if divisor == 0:
+            return np.float64(0)
+        mean = np.add.reduce(array, None, None if array.itemsize > 8 else np.float64) / divisor
+        return np.add.reduce(array / divisor, None) if abs(mean) == np.inf and divisor > 1 else mean
+
+    def rounded(self, array: Any, type_name: str) -> Any:
+        return array if name_of(array.dtype) == type_name else _cast(array, named(type_name))
+
+
+@np.errstate(all="ignore")
+def _cast(array: Any, dtype: np.dtype[Any]) -> Any:
+    return array.astype(dtype)
+
+
+NUMPY = _NumPy()
+
+
+def family(call: Callable[..., Any], x: Any, axis: Axis, options: Options, *arguments: Any) -> Any:
+    return call(NUMPY, unwrap(x, axis, options), *arguments)
