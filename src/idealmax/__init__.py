@@ -1,5 +1,8 @@
 """Softmax as near to the mathematical Ideal as floating point allows."""
 
+from importlib import import_module as _import_module
+from types import ModuleType as _ModuleType
+
 from idealmax import grad
 from idealmax.api.core import log_softmax, logsumexp, softmax
 from idealmax.api.losses import cross_entropy, entropy, kl_divergence, log_prob
@@ -31,3 +34,12 @@ __all__ = [
     "top_k",
     "warmup",
 ]
+
+_LAZY_SUBMODULES = {"ideal"}
+
+
+def __getattr__(name: str) -> _ModuleType:
+    """Import a submodule, and whatever it needs, on first use."""
+    if name in _LAZY_SUBMODULES:
+        return _import_module(f"idealmax.{name}")
+    raise AttributeError(f"module 'idealmax' has no attribute {name!r}")
