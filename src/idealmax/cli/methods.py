@@ -1,0 +1,9 @@
+"""The command methods."""
+
+from argparse import Namespace
+
+import idealmax
+
+
+def run(args: Namespace) -> None:
+    print(idealmax.methods())
