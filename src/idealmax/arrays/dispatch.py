@@ -34,12 +34,12 @@ def _module(kind: type) -> ModuleType:
 
 def family(call: Callable[..., Any], x: Any, axis: Axis, options: Options, *arguments: Any) -> Any:
     """Run one of the functions in `arrays.calls`, with the `arguments` that follow its `scores`."""
-    return _module(type(x)).family(call, x, axis, options, *arguments)
+    return _module(x.__class__).family(call, x, axis, options, *arguments)
 
 
 def core(name: str, x: Any, axis: Axis, options: Options, out: Any, flag: bool) -> Any:
     """Run a core function. `flag` is its `return_logsumexp` or `keepdims`."""
-    return _module(type(x)).core(name, x, axis, options, out, flag)
+    return _module(x.__class__).core(name, x, axis, options, out, flag)
 
 
 def plain(name: str, x: Any, axis: Axis) -> Any:

@@ -19,7 +19,7 @@ class Library(Protocol):
         """Who does the arithmetic on `scores`, and on a second array as large as x."""
 
     def adopt(self, value: Any, like: Array) -> tuple[Array, str, Array | None]:
-        """An argument as a plain array without a copy, its type, and True where it is not masked, if any is."""
+        """An argument as a plain array, its type, and None or, if it has masked entries, the others."""
 
     def dense(self, array: Array, type_name: str, shape: Shape) -> Array:
         """A small array of that `shape`, or a 0-d one to fill it with, in the form that backends take."""
@@ -28,7 +28,7 @@ class Library(Protocol):
         """The lowest and highest value, both NaN if any is. None if there is none, or they cannot be read."""
 
     def sum(self, array: Array, divisor: float | Array = 1.0) -> Array:
-        """The sum of all entries over `divisor`, or 0 if that is 0. In float64 or wider, without a warning."""
+        """The sum of all entries over `divisor`, or 0 if that is 0; in float64 or wider, and silent."""
 
     def rounded(self, array: Array, type_name: str) -> Array:
         """A per-slice result in another floating type, without a warning."""

@@ -15,7 +15,7 @@ from idealmax.rules.scores import Options
 
 __all__ = ["core", "family"]
 
-_FEW = 32  # up to here Python finds the extremes of integers sooner than a NumPy reduction starts
+_FEW = 32  # up to here Python reduces a list sooner than a NumPy reduction starts
 
 
 class _NumPy:
@@ -43,15 +43,24 @@ class _NumPy:
             return min(values), max(values)
         return array.item(array.argmin()), array.item(array.argmax())
 
-    @np.errstate(all="ignore")
     def sum(self, array: NDArray[Any], divisor: Any = 1.0) -> Any:
         if divisor == 0:
             return np.float64(0)
-        mean = np.add.reduce(array, None, None if array.itemsize > 8 else np.float64) / divisor
-        return np.add.reduce(array / divisor, None) if abs(mean) == np.inf and divisor > 1 else mean
+        if array.size <= _FEW and array.itemsize <= 4 and type(divisor) is float:  # nothing can overflow
+            return np.float64(sum(array.ravel().tolist()) / divisor)
+        return _sum(array, divisor)
 
     def rounded(self, array: Any, type_name: str) -> Any:
+        if type(array) is np.float64 and 1e-4 < abs(float(array)) < 1e4:  # in every type's normal range
+            return named(type_name).type(array)
         return array if name_of(array.dtype) == type_name else _cast(array, named(type_name))
+
+
+@np.errstate(all="ignore")
+def _sum(array: NDArray[Any], divisor: Any) -> Any:
+    wide = None if array.itemsize > 8 else np.float64
+    mean = np.add.reduce(array, None, wide) / divisor
+    return np.add.reduce(array / divisor, None, wide) if abs(mean) == np.inf and divisor > 1 else mean
 
 
 @np.errstate(all="ignore")

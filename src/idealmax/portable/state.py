@@ -14,7 +14,7 @@ from typing import NamedTuple
 from idealmax.portable.arithmetic import total
 from idealmax.portable.space import Space, quiet
 from idealmax.portable.theta import Theta
-from idealmax.rules.axes import per_slice_shape
+from idealmax.rules.axes import per_slice_shape, reduced_axes
 from idealmax.rules.scores import Array, Scores
 
 _LIFT = 2.0**46
@@ -64,7 +64,7 @@ def _lifted_weights(x: Array, peak: Array, theta: Theta) -> Array:
     deep = gap < xp.log(space.number(space.limits.smallest_normal)) + 1
     lift = xp.where(deep, _LIFT * xp.exp(space.number(-_DEEP_SHIFT)), _LIFT)
     lifted = xp.exp(xp.where(deep, gap + _DEEP_SHIFT, gap)) * lift
-    return lifted + lifted * error
+    return xp.where(xp.isnan(peak), nan, lifted + lifted * error)  # XLA folds exp of a constant NaN to 0
 
 
 def weights(x: Array, peak: Array, theta: Theta) -> Array:
@@ -76,7 +76,7 @@ def highest(space: Space, x: Array, axes: tuple[int, ...]) -> Array:
     """The maximum over `axes`, kept at length 1: −inf of nothing, and NaN if any entry is."""
     xp = space.xp
     if prod(x.shape) == 0:
-        return space.full(per_slice_shape(tuple(x.shape), axes, True), -inf)
+        return space.full(per_slice_shape(tuple(x.shape), reduced_axes(axes, x.ndim), True), -inf)
     return xp.where(xp.any(xp.isnan(x), axis=axes, keepdims=True), nan, xp.max(x, axis=axes, keepdims=True))
 
 

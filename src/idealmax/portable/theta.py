@@ -40,10 +40,11 @@ class Theta:
         if self.is_one:
             rounded, error = two_sum(x, -peak)
             return rounded, xp.where(xp.isfinite(error), error, 0.0)
-        shrink = xp.where(xp.abs(peak) > 2.0**64, self.space.number(0.25), 1.0)  # or x − peak could overflow
-        difference, lost = two_sum(x * shrink, -peak * shrink)
-        difference, lost = difference * self.power, lost * self.power
-        high, low = self.high / shrink, self.low / shrink
+        # Apply the power first, or what the subtraction loses may underflow. Near overflow, shrink instead.
+        large = xp.abs(peak) * self.power > 2.0**64
+        first, then = xp.where(large, 0.25, self.power), xp.where(large, self.power, 1.0)
+        difference, lost = (part * then for part in two_sum(x * first, -peak * first))
+        high, low = (xp.where(large, 4 * part, part) for part in (self.high, self.low))
         head, tail = split(difference, (precision(self.space.limits) + 1) // 2)
         rounded, error = two_sum(head * high, (tail + lost) * high + (difference + lost) * low)
         sound = xp.isfinite(error)
@@ -54,7 +55,9 @@ class Theta:
         if self.is_one:
             return values
         xp = self.space.xp
-        product = xp.where(self.infinite, values * inf, values * self.power * (self.high + self.low))
+        # A choice between the two factors keeps a compiler from multiplying them first, which may overflow.
+        product = xp.where(self.infinite | xp.isinf(values), values * inf, values * self.power)
+        product = product * (self.high + self.low)
         return xp.where((values == 0) | (self.zero & ~xp.isnan(values)), 0.0, product)
 
 

@@ -57,7 +57,7 @@ class Backend(Protocol):
     def kl_divergence(self, scores: Scores, other: Scores) -> Array:
         """Per slice, any axes: `Σ p·(logp − logq)`, never negative, with `q` the softmax of `other`.
 
-        `other` differs from `scores` only in `x` (like x) and, for a masked array, `where`. In order: NaN if
+        `other` differs from `scores` only in `x` (like x). In order: NaN if
         either slice is; 0 if `scores` has no live entry; +inf if an entry is dead only in `other`.
         """
 

@@ -116,8 +116,10 @@ def cross_entropy(library: Library, scores: Scores, *settings: Any) -> Array:
 def grad_cross_entropy(library: Library, scores: Scores, dy: Any, *settings: Any) -> tuple[Array, Array]:
     loss = _Loss(library, scores, *settings)
     divisor = loss.divisor()
-    dy = operands.reals(library, scores, "dy", dy)
-    if loss.reduction != "none":
+    if type(dy) is float and type(divisor) is float:
+        dy = dy / divisor if divisor else 0.0
+    elif loss.reduction != "none":
+        dy = operands.reals(library, scores, "dy", dy)
         arguments.check_shape("dy", dy.shape, (), "one value for the reduced loss")
         dy = library.sum(dy, divisor)
     dy = operands.per_slice_dy(library, scores, dy)
@@ -134,11 +136,9 @@ def _pair(library: Library, scores: Scores, y: Any, promote: bool) -> tuple[Scor
         work = working_type(dtype, scores.work)
         scores = scores._replace(work=work, result=work if promote else scores.result)
     y = operands.stretched(library, "y", y, scores.x.shape)
-    return scores, scores._replace(x=y, where=_both(unmasked, scores.where))
-
-
-def _both(a: Array | None, b: Array | None) -> Array | None:
-    return b if a is None else a if b is None else a & b
+    if unmasked is not None:  # a mask acts as `where`, which applies to both
+        scores = scores._replace(where=unmasked if scores.where is None else unmasked & scores.where)
+    return scores, scores._replace(x=y)
 
 
 def kl_divergence(library: Library, scores: Scores, y: Any, promote: bool) -> Array:

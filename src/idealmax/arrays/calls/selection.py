@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,7 +40,8 @@ def sample(
     top_k = None if top_k is None else _top_k_filter(library, scores, top_k, n)
     top_p = None if top_p is None else _share(library, scores, "top_p", top_p)
     min_p = None if min_p is None else _share(library, scores, "min_p", min_p)
-    uniforms = np.random.default_rng(rng).random((*operands.slices(scores), draws))
+    generator = _unseeded() if rng is None else np.random.default_rng(rng)
+    uniforms = generator.random((*operands.slices(scores), draws))
     drawn = library.backend(scores).sample(scores, library.adopt(uniforms, scores.x)[0], top_k, top_p, min_p)
     extremes = library.extremes(drawn)
     if extremes and extremes[0] < 0:
@@ -47,6 +50,16 @@ def sample(
             "it holds a NaN, or no entry that is above -inf and that where keeps"
         )
     return drawn if size is not None else drawn[..., 0][()]
+
+
+@cache
+def _unseeded() -> np.random.Generator:
+    """Seeding from the system takes longer than most draws, so it is done once per process."""
+    return np.random.default_rng()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_unseeded.cache_clear)
 
 
 def _top_k_filter(library: Library, scores: Scores, top_k: Any, n: int) -> Array:

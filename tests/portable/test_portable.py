@@ -1,0 +1,192 @@
+"""The portable backend on each array library, with JAX compiled and without float64."""
+
+from functools import cache
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import reference
+from edge_table import LONG_CASES, RUNS
+
+from idealmax import portable
+from idealmax.portable import state
+from idealmax.rules.backend import Backend
+from idealmax.rules.dtypes import working_type
+from idealmax.rules.scores import Scores
+
+BOUND = {"float16": 1, "bfloat16": 1, "float32": 8, "float64": 8}
+TYPES = {
+    "numpy": reference.DTYPES,
+    "array_api_strict": ("float32", "float64"),
+    "torch": reference.DTYPES,
+    "jax": ("float16", "bfloat16", "float32"),
+}
+KINDS = [(name, dtype) for name, dtypes in TYPES.items() for dtype in dtypes]
+
+
+@cache
+def library(name):
+    """How to put a NumPy array into the library, get one back, and compile a function."""
+    module = pytest.importorskip(name)
+    if name == "torch":
+        return SimpleNamespace(
+            put=lambda a: (
+                module.tensor(a.astype("f4")).bfloat16() if a.dtype == "bfloat16" else module.tensor(a)
+            ),
+            get=lambda t: t.float().numpy().astype("bfloat16") if t.dtype == module.bfloat16 else t.numpy(),
+            compile=lambda f: f,
+        )
+    if name == "jax":
+        return SimpleNamespace(put=module.numpy.asarray, get=np.asarray, compile=module.jit)
+    return SimpleNamespace(
+        put=module.asarray, get=np.asarray if name == "numpy" else np.from_dlpack, compile=lambda f: f
+    )
+
+
+def scores(x, dtype, axes, scale=None, reciprocal=False, where=None, bias=None):
+    return Scores(x, axes, scale, reciprocal, where, bias, working_type(dtype, dtype), dtype)
+
+
+@cache
+def core(name, dtype, axes, scale, reciprocal):
+    def all_three(x, where, bias, per_slice):
+        s = scores(x, dtype, axes, scale if per_slice is None else per_slice, reciprocal, where, bias)
+        return portable.softmax(s, False), portable.log_softmax(s, False), portable.logsumexp(s, False)
+
+    return library(name).compile(all_three)
+
+
+def run(name, x, axes, theta=None, temperature=None, where=None, bias=None):
+    lib, scale = library(name), theta if temperature is None else temperature
+    per_slice = isinstance(scale, np.ndarray)
+    function = core(name, x.dtype.name, axes, None if per_slice else scale, temperature is not None)
+    arrays = (x, where, bias, scale if per_slice else None)
+    results = [lib.get(r) for r in function(*(None if a is None else lib.put(a) for a in arrays))]
+    assert all(result.dtype == x.dtype for result in results)
+    return results
+
+
+def check(name, x, axes, **options):
+    answers = reference.answers(x, axes, **options)
+    for function, got in zip(reference.FUNCTIONS, run(name, x, axes, **options), strict=True):
+        answers.check(function, got, BOUND[x.dtype.name])
+
+
+@pytest.mark.parametrize(("name", "dtype"), [k for k in KINDS if k[0] != "jax" or k[1] == "float32"])
+def test_edge_table(name, dtype):
+    for case in (case for case, wanted in RUNS if wanted == dtype):
+        if name == "jax" and any(0 < abs(v) < 2.0**-126 for v in case.x):
+            continue  # XLA reads a subnormal number as 0
+        padding = 5 - len(case.x) if case.x else 0  # one shape, so that JAX compiles less
+        options = dict(case.options)
+        for option, filler, kind in (("where", True, bool), ("bias", 0, np.float32)):
+            options[option] = np.array(options.get(option, [filler] * len(case.x)) + [filler] * padding, kind)
+        y, log_y, total = run(name, np.array(case.x + [-np.inf] * padding, dtype), (0,), **options)
+        try:
+            reference.check_digits(y[: len(case.x)], case.softmax, BOUND[dtype])
+            reference.check_digits(log_y[: len(case.x)], case.log_softmax, BOUND[dtype])
+            reference.check_digits(total, case.logsumexp, BOUND[dtype])
+        except AssertionError as error:
+            error.add_note(case.name)
+            raise
+
+
+@pytest.mark.parametrize(("name", "dtype"), KINDS)
+@pytest.mark.parametrize("scale", [{}, {"temperature": 0.07}, {"theta": -1.7}], ids=str)
+def test_bound(name, dtype, scale):
+    rng = np.random.default_rng(0)
+    spread, offset = 10 ** rng.uniform(-3, 2.3, (60, 1)), rng.choice([0, -5, 1000], (60, 1))
+    check(name, (rng.normal(size=(60, 300)) * spread + offset).astype(dtype), (1,), **scale)
+
+
+@pytest.mark.parametrize("name", TYPES)
+@pytest.mark.parametrize("option", ["theta", "temperature"])
+def test_any_scale_per_slice(name, option):
+    rng = np.random.default_rng(0)
+    dtype, reach = (np.float32, 35) if name == "jax" else (np.float64, 300)
+    scale = (10 ** rng.uniform(-reach, reach, (1, 200, 1))).astype(dtype)
+    x = rng.normal(size=(3, 200, 7)) * 30
+    check(name, (x / scale if option == "theta" else x * scale).astype(dtype), (0, 2), **{option: scale})
+
+
+@pytest.mark.parametrize("name", ["numpy", "torch", "jax"])
+def test_long_sums_down_columns(name):
+    dtype, deep = (np.float32, -92) if name == "jax" else (np.float64, -715)
+    x = np.array(LONG_CASES[1].x, dtype)
+    check(name, np.stack([x, np.where(x < 0, deep, x)], 1), (0,))  # the second column's terms are subnormal
+
+
+def test_long_double_keeps_its_digits():
+    mpmath = pytest.importorskip("mpmath")
+    x = np.random.default_rng(0).normal(size=50).astype(np.longdouble) * 100 / 3
+    y = portable.softmax(scores(x, x.dtype.name, (0,), 0.07, True), False)
+    assert y.dtype == np.longdouble
+    with mpmath.workdps(50):
+        xs, ys, spacings = ([mpmath.fdiv(*v.as_integer_ratio()) for v in a] for a in (x, y, np.spacing(y)))
+        terms = [mpmath.exp(v / 0.07) for v in xs]
+        assert max(abs(v - t / sum(terms)) / s for v, t, s in zip(ys, terms, spacings, strict=True)) <= 8
+
+
+@pytest.mark.parametrize("theta", [1.0, -0.3, 0.0, np.inf])
+def test_chunks_merge_to_the_whole(theta):
+    x = np.random.default_rng(0).normal(size=(5, 12)) * 20
+    x[0, :8], x[1], x[2, 5], x[3, [1, 9]] = -np.inf, -np.inf, np.nan, np.inf
+    loaded = [state.load(scores(chunk, "float64", (1,), theta)) for chunk in np.split(x, [4, 4, 8], 1)]
+    held = loaded[0][1]
+    parts = [state.summarise(chunk, (1,), held) for chunk, _ in loaded]
+    whole = state.merge(state.State(*(np.hstack(field) for field in zip(*parts, strict=True))), (1,), held)
+    answers = reference.answers(x, theta=theta)
+    answers.check("logsumexp", state.finish(whole, held)[:, 0], 8)
+    answers.check("softmax", np.hstack([state.probabilities(chunk, whole, held) for chunk, _ in loaded]), 8)
+
+
+def test_vmap():
+    jax = pytest.importorskip("jax")
+    x = np.random.default_rng(0).normal(size=(4, 9)).astype(np.float32)
+    mapped = jax.vmap(lambda row: portable.softmax(scores(row, "float32", (0,), 0.3), False))
+    reference.check("softmax", np.asarray(mapped(x)), x, theta=0.3, bound=8)
+
+
+def test_another_device():
+    torch = pytest.importorskip("torch")
+    y = portable.softmax(scores(torch.zeros(2, 3, device="meta"), "float32", (1,), 0.3), False)
+    assert (y.device.type, y.dtype) == ("meta", torch.float32)
+
+
+@pytest.mark.parametrize("function", [name for name in vars(Backend) if not name.startswith("_")])
+@pytest.mark.parametrize("name", ["array_api_strict", "torch", "jax"])
+def test_the_family_agrees_with_numpy(name, function):
+    rng = np.random.default_rng(0)
+    x, full = rng.random((2, 5, 3), np.float32)
+    x[1, 1], x[3, 2] = -np.inf, np.nan
+    per_slice = function.endswith(("entropy", "divergence", "divergence_y")) or function == "grad_logsumexp"
+    arrays = {
+        "x": x,
+        "other": full,
+        "dy": full[0] if per_slice else full[:2] if function.endswith(("top_k", "t_logsumexp")) else full,
+        "target": full if "soft" in function else np.array([0, -1, 4]),
+        "weight": full[:, 0],
+        "ids": np.array([1, 0, 1, 1, 0]),
+        "uniforms": full.T,
+        "top_k": np.array([2, 9, 4]),
+        "top_p": full[1],
+        "min_p": full[2] / 2,
+    }
+    code = getattr(Backend, function).__code__
+
+    def call(given):
+        s = scores(given["x"], "float32", (0,), 0.7)
+        given = given | {
+            "other": s._replace(x=given["other"]),
+            "k": 2,
+            "log": True,
+            "smoothing": 0.1,
+            "count": 2,
+        }
+        result = getattr(portable, function)(s, *(given[a] for a in code.co_varnames[2 : code.co_argcount]))
+        return result if isinstance(result, tuple) else (result,)
+
+    lib = library(name)
+    results = lib.compile(call)({key: lib.put(array) for key, array in arrays.items()})
+    for got, wanted in zip(results, call(arrays), strict=True):
+        np.testing.assert_allclose(lib.get(got), wanted, rtol=1e-5, atol=1e-6)
