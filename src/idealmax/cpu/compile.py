@@ -1,0 +1,61 @@
+"""Compilation through Numba, with a disk cache that cannot be stale."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from functools import cache
+from hashlib import sha256
+from pathlib import Path
+from types import FunctionType
+from typing import Any
+
+import numba
+from numba.core.compiler_lock import global_compiler_lock
+
+from idealmax.cpu.simd import Pointer, target
+from idealmax.cpu.simd.entry import ARRAYS, as_intrinsic
+
+Entry = Callable[[tuple[Any, ...]], None]
+"""Compiled code. It takes a tuple of NumPy arrays, trusts it, and runs without the GIL."""
+
+_OPTIONS = {"nogil": True, "no_cfunc_wrapper": True, "error_model": "numpy", "_nrt": False}
+body: Any = None
+
+if hasattr(os, "register_at_fork"):  # a child forked during another thread's compilation would find it locked
+    os.register_at_fork(
+        before=global_compiler_lock.acquire,
+        after_in_parent=global_compiler_lock.release,
+        after_in_child=global_compiler_lock.release,
+    )
+
+
+def _template(arrays: Any) -> None:
+    body(arrays)
+
+
+@cache
+def _source_digest() -> str:
+    """Numba watches only the file that defines a function, but all of these shape a kernel."""
+    package = Path(__file__).parent.parent
+    sources = sorted(path for folder in ("cpu", "rules") for path in (package / folder).rglob("*.py"))
+    return sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+
+
+def compile_entry(name: str, description: str, emit: Callable[[Pointer], None], cached: bool = True) -> Any:
+    """The Numba function that `emit` writes. `description` must tell it from every other of that name.
+
+    Each variant has a cache file of its own, so racing processes can only write the same thing twice.
+    """
+    identity = f"{description} {_source_digest()} {target.IDENTITY} {target.TARGET} {numba.__version__}"
+    function = FunctionType(_template.__code__, {"__name__": __name__, "body": as_intrinsic(emit)})
+    function.__qualname__ = f"{name}_{sha256(identity.encode()).hexdigest()[:24]}"
+    try:
+        return numba.njit(numba.void(ARRAYS), cache=cached, **_OPTIONS)(function)
+    except (OSError, RuntimeError):  # no folder is writable, or the disk is full
+        return numba.njit(numba.void(ARRAYS), **_OPTIONS)(function)
+
+
+def entry_point(function: Any) -> Entry:
+    """The compiled code itself, without the dispatcher that would inspect its argument."""
+    return function.get_overload((ARRAYS,))

@@ -1,0 +1,66 @@
+"""The core functions on NumPy arrays: allocate the results and launch the kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from idealmax.cpu.kernel import Kernel
+from idealmax.cpu.kernels.core import LogSoftmax, LogSumExp, Softmax
+from idealmax.cpu.launch import launch, prepared
+from idealmax.rules.axes import per_slice_shape
+from idealmax.rules.numpy_types import named
+from idealmax.rules.scores import Scores
+
+
+def like_x(scores: Scores) -> NDArray[Any]:
+    """An empty result with x's shape and order in memory."""
+    return np.empty_like(scores.x, named(scores.result))
+
+
+def per_slice(scores: Scores, dtype: str | None = None, keepdims: bool = False) -> NDArray[Any]:
+    return np.empty(per_slice_shape(scores.x.shape, scores.axes, keepdims), named(dtype or scores.result))
+
+
+def _normalise(kernel: type[Kernel], scores: Scores, with_logsumexp: bool, out: NDArray[Any] | None) -> Any:
+    y = like_x(scores) if out is None else out
+    if not with_logsumexp:
+        launch(kernel, scores, {"y": y})
+        return y
+    total = per_slice(scores)
+    launch(kernel, scores, {"y": y, "logsumexp": total})
+    return y, total[()]
+
+
+def softmax(scores: Scores, return_logsumexp: bool, out: NDArray[Any] | None = None) -> Any:
+    return _normalise(Softmax, scores, return_logsumexp, out)
+
+
+def log_softmax(scores: Scores, return_logsumexp: bool, out: NDArray[Any] | None = None) -> Any:
+    return _normalise(LogSoftmax, scores, return_logsumexp, out)
+
+
+def logsumexp(scores: Scores, keepdims: bool, out: NDArray[Any] | None = None) -> Any:
+    total = per_slice(scores, None, keepdims) if out is None else out
+    launch(LogSumExp, scores, {"logsumexp": total})
+    return total if total.ndim else total[()]
+
+
+def shortcut(name: str, scores: Scores) -> Callable[[NDArray[Any]], Any]:
+    """The core function `name` for arrays laid out as `scores.x` is, with the plan already looked up."""
+    reduces = name == "logsumexp"
+    kernel = LogSumExp if reduces else Softmax if name == "softmax" else LogSoftmax
+    example = per_slice(scores) if reduces else like_x(scores)
+    run = prepared(kernel, scores, {"x": scores.x, "logsumexp" if reduces else "y": example}, ())
+    shape, dtype, contiguous, scalar = example.shape, example.dtype, example.flags.c_contiguous, reduces and not example.ndim
+    empty, empty_like = np.empty, np.empty_like
+
+    def call(x: NDArray[Any]) -> Any:
+        result = empty(shape, dtype) if contiguous else empty_like(x, dtype)
+        run(x, result)
+        return result[()] if scalar else result
+
+    return call

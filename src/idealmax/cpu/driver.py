@@ -1,0 +1,193 @@
+"""The loops around a kernel: from tasks to blocks, pieces and tiles."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cache, partial
+from typing import Any
+
+from idealmax.cpu.compile import Entry, compile_entry, entry_point
+from idealmax.cpu.crew import Share, run_shared
+from idealmax.cpu.kernel import Kernel
+from idealmax.cpu.simd import (
+    Pointer,
+    Value,
+    Variable,
+    constant,
+    leaves,
+    loop,
+    mapped,
+    minimum,
+    select,
+    stack,
+    when,
+)
+from idealmax.cpu.simd.entry import data_address
+from idealmax.cpu.simd.memory import LINE
+from idealmax.cpu.tiles.panels import Columns, Short
+from idealmax.cpu.tiles.rows import Rows
+from idealmax.cpu.tiles.tile import Block, Tile
+from idealmax.cpu.tiles.view import View
+from idealmax.cpu.variant import HEADER, STACK_BYTES, STATE_BYTES, Geometry, Variant
+
+TILES: dict[str, type[Tile]] = {"rows": Rows, "short": Short, "columns": Columns}
+PIECE_STEP = 64
+"""Pieces begin at multiples of this, so that no two threads write to one cache line of an aligned row."""
+
+
+@cache
+def compiled(variant: Variant) -> Entry:
+    return entry_point(compile_variant(variant))
+
+
+def compile_variant(variant: Variant, cached: bool = True) -> Any:
+    return compile_entry(variant.kernel.__name__, repr(variant), partial(_enter, variant), cached)
+
+
+def _enter(variant: Variant, arrays: Pointer) -> None:
+    count = HEADER + len(variant.operands)
+    addresses = stack(8 * count)
+    for index in range(count):
+        (addresses + 8 * index).store(data_address(arrays, index))
+    threads = Pointer.at(addresses.word(0)).word(Geometry._fields.index("threads"))
+    run_shared(Pointer.at(addresses.word(1)), threads, addresses, partial(work, variant))
+
+
+def work(variant: Variant, addresses: Pointer, share: Share) -> None:
+    """One thread's part in a call."""
+    job = _Job(variant, addresses, share)
+    job.run_split() if variant.split else job.run_whole()
+
+
+class _Job:
+    def __init__(self, variant: Variant, addresses: Pointer, share: Share) -> None:
+        self.variant, self.share, self.tiles = variant, share, TILES[variant.layout].each_of
+        table, fields, columns = Pointer.at(addresses.word(0)), len(Geometry._fields), 1 + len(variant.operands)
+        self.geometry = geometry = Geometry(*(table.word(field) for field in range(fields)))
+        across, *along = (
+            [table.word(fields + row * columns + column) for column in range(columns)]
+            for row in range(1 + variant.depth)
+        )
+        self.size, self.outer = across[0], table + 8 * (fields + (1 + variant.depth) * columns)
+        self.views = [
+            View(operand, Pointer.at(addresses.word(HEADER + i)), across[1 + i], [(d[0], d[1 + i]) for d in along])
+            for i, operand in enumerate(variant.operands)
+        ]
+        workspace = (addresses.word(2) + (LINE - 1)) & -LINE
+        own = workspace + share.thread * geometry.scratch_bytes
+        self.scratch = Pointer.at(select(geometry.scratch_bytes > STACK_BYTES, own, stack(STACK_BYTES).address()))
+        self.shared = workspace + geometry.threads * geometry.scratch_bytes
+        scalars = {v.operand.name: v.origin.load("float64") for v in self.views if v.operand.role == "scalar"}
+        self.kernel: Kernel = variant.kernel(variant, scalars)
+
+    def block(self, index: Value) -> Block:
+        """Find a block's slices by writing its index in the mixed radix of the outer dimensions."""
+        geometry, columns = self.geometry, len(self.views) + 1
+        walk = Variable((index, tuple(index.full(0) for _ in range(columns))))
+        for dimension in loop(0, geometry.rank):
+            row, (rest, sums) = self.outer + 8 * (1 + columns) * dimension, walk.get()
+            digit = rest % row.word(0)
+            walk.set((rest // row.word(0), tuple(s + digit * row.word(1 + i) for i, s in enumerate(sums))))
+        *offsets, number = walk.get()[1]
+        first, stop = number * geometry.width, minimum((number + 1) * geometry.width, self.size)
+        if self.variant.layout == "columns":  # the last block needs a full tile, and takes it from the one before
+            latest = self.size - self.variant.lanes
+            first, stop = minimum(first, latest), select(stop < self.size, minimum(stop, latest), stop)
+        views = {v.operand.name: v.moved(o + first * v.across) for v, o in zip(self.views, offsets, strict=True)}
+        return Block(self.variant, geometry, self.kernel, views, stop - first, self.scratch)
+
+    def run_whole(self) -> None:
+        geometry, kernel, batch = self.geometry, self.kernel, self.geometry.blocks_per_task
+        for task in self.share.claims(0, (geometry.blocks + batch - 1) // batch):
+            for index in loop(task * batch, minimum((task + 1) * batch, geometry.blocks)):
+                for tile in self.tiles(self.block(index), index.full(0), geometry.n, True, True):
+                    theta = kernel.theta(tile)
+                    state = kernel.reduce(tile, theta)
+                    kernel.conclude(tile, theta, state)
+                    kernel.write(tile, theta, state, None)
+
+    def run_split(self) -> None:
+        """A thread on its own does both phases block by block. A team reduces every part before it finishes any.
+
+        Either way the same pieces merge in the same order.
+        """
+        geometry = self.geometry
+        team, merged = geometry.team == 1, Variable(constant(-1, "int64"))
+        tasks_per_block = select(team, geometry.parts, 1)
+        tasks = geometry.blocks * tasks_per_block
+        totals = self.scratch + geometry.panels_bytes
+        for phase in loop(0, 1 + geometry.team):
+            for task in self.share.claims(phase, tasks, wait=team & (phase == 0)):
+                index, first = task // tasks_per_block, task % tasks_per_block
+                block, parts = self.block(index), (first, select(team, first + 1, geometry.parts))
+                shared = self.shared + index * geometry.parts * geometry.part_bytes
+                states = Pointer.at(select(team, shared, totals.address() + geometry.part_bytes))
+                with when(phase == 0):
+                    store = self._reduce_parts(block, parts, states, totals)
+                with when(phase == geometry.team):
+                    with when(index != merged.get()):
+                        self._merge_parts(block, store)
+                        merged.set(index)
+                    self._finish_parts(block, parts, store)
+
+    def _pieces(self, parts: tuple[Value, Value]) -> Iterator[tuple[Value, Value, Value, Value]]:
+        """Loop over pieces: their part, whether they continue it, and their start and length."""
+        geometry = self.geometry
+        for part in loop(*parts):
+            first, stop = ((part + k) * geometry.pieces // geometry.parts for k in (0, 1))
+            for piece in loop(first, stop):
+                start, end = (((piece + k) * geometry.n // geometry.pieces) & -PIECE_STEP for k in (0, 1))
+                yield part, piece > first, start, select(piece + 1 == geometry.pieces, geometry.n, end) - start
+
+    def _reduce_parts(self, block: Block, parts: tuple[Value, Value], states: Pointer, totals: Pointer) -> _States:
+        for part, continues, start, n in self._pieces(parts):
+            for tile in self.tiles(block, start, n, True, False):
+                theta = self.kernel.theta(tile)
+                state = self.kernel.reduce(tile, theta)
+                store, so_far = _States(states, totals, state), Variable(state)
+                with when(continues):
+                    so_far.set(self.kernel.merge(theta, store.load(tile, part), state))
+                store.save(tile, part, so_far.get())
+        return store
+
+    def _merge_parts(self, block: Block, store: _States) -> None:
+        origin = self.geometry.n.full(0)
+        for tile in self.tiles(block, origin, self.geometry.n, False, False):
+            theta, total = self.kernel.theta(tile), Variable(store.load(tile, origin))
+            for part in loop(1, self.geometry.parts):
+                total.set(self.kernel.merge(theta, total.get(), store.load(tile, part)))
+            store.save(tile, None, total.get())
+
+    def _finish_parts(self, block: Block, parts: tuple[Value, Value], store: _States) -> None:
+        kernel = self.kernel
+        with when(parts[0] == 0):
+            for tile in self.tiles(block, parts[0], self.geometry.n, False, False):
+                kernel.conclude(tile, kernel.theta(tile), store.load(tile, None))
+        if any(operand.role == "write" for operand in self.variant.operands):
+            for part, _, start, n in self._pieces(parts):
+                for tile in self.tiles(block, start, n, True, True):
+                    own = store.load(tile, part) if self.variant.stashes else None
+                    kernel.write(tile, kernel.theta(tile), store.load(tile, None), own)
+
+
+class _States:
+    """A block's states in memory, each shaped like `example`: one per part and tile, and for part None, merged."""
+
+    def __init__(self, parts: Pointer, totals: Pointer, example: Any) -> None:
+        assert sum(value.itemsize for value in leaves(example)) <= STATE_BYTES
+        self.parts, self.totals, self.example = parts, totals, example
+
+    def _fields(self, tile: Tile, part: Value | None) -> Iterator[Pointer]:
+        address = self.totals if part is None else self.parts + part * tile.block.geometry.part_bytes
+        address += tile.number * (STATE_BYTES * tile.lanes)
+        for value in leaves(self.example):
+            yield address
+            address += value.itemsize * value.lanes
+
+    def save(self, tile: Tile, part: Value | None, state: Any) -> None:
+        for address, value in zip(self._fields(tile, part), leaves(state), strict=True):
+            address.store(value)
+
+    def load(self, tile: Tile, part: Value | None) -> Any:
+        fields = self._fields(tile, part)
+        return mapped(lambda value: next(fields).load(value.kind, value.lanes), self.example)

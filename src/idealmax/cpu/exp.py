@@ -1,0 +1,107 @@
+"""The exponentials of a slice, shifted into range without a rounding error.
+
+Rounding `x − peak` or `θ·x` would turn an absolute error into the exponential's relative error. So the
+unrounded product `x·k` is split into a whole `n` and a small `r`, and the shift is a whole number that is
+taken from `n`.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from idealmax.cpu.floats import FLOATS, Floats, as_exponent, nearest_integer, polynomial, power_of_two
+from idealmax.cpu.pairs import INF, Pair, ordered_sum
+from idealmax.cpu.simd import Value, fma, maximum, minimum, rarely, select
+from idealmax.cpu.theta import Theta
+
+
+def _far(floats: Floats) -> int:
+    """A peak this many binades from 0 is within a factor of 2 of every entry that matters."""
+    return 2 * floats.depth + 16
+
+
+class Shift(NamedTuple):
+    """Each slice's exponentials are `e = 2^(k·(x − offset) − height + lift)`."""
+
+    theta: Theta
+    coefficients: tuple[float, ...]
+    peak: Value
+    """The largest entry, or 0 if all are dead."""
+    offset: Value
+    """The peak if it is far from 0, so that subtracting it is exact (Sterbenz's lemma); else 0."""
+    height: Value
+    """The whole number nearest to `k·(peak − offset)`."""
+    rounder: Value
+    floor: Value
+    """The `x − offset` at which `e` becomes exactly 0."""
+    unusual: Value
+    """Whether any lane has an infinite peak or a stretched θ."""
+
+    @staticmethod
+    def at(peak: Value, theta: Theta, coefficients: tuple[float, ...]) -> Shift:
+        floats = FLOATS[peak.kind]
+        peak = select(peak == -INF, 0, peak)
+        binades = theta.stretched(peak) * theta.k.hi
+        far = abs(binades) > _far(floats)
+        height = nearest_integer(select(far, 0, binades))
+        rounder = (floats.rounder + floats.depth) - height
+        floor = (height - floats.depth) * theta.binade
+        unusual = (peak == INF).any() if theta.odd is None else (peak == INF).any() | theta.odd.stretches
+        return Shift(theta, coefficients, peak, select(far, peak, 0), height, rounder, floor, unusual)
+
+    def _settle(self, x: Value, origin: Value, difference: Value) -> Value:
+        """`difference` as the unusual lanes need it: inf − inf is 0 here, and θ's stretch is applied."""
+        return self.theta.stretched(select(x == origin, 0, difference))
+
+    def exp(self, x: Value) -> Value:
+        """`e`, within 1.5 half-ULPs. It is 0 for −inf and NaN for NaN."""
+        k, z = self.theta.k, x - self.offset
+        z = maximum(self.floor, rarely(self.unusual, lambda: self._settle(x, self.offset, z), z))
+        rounded = fma(z, k.hi, self.rounder)
+        r = fma(z, k.lo, fma(z, k.hi, self.rounder - rounded))
+        return polynomial(r, (1, *self.coefficients)) * as_exponent(rounded)
+
+    def gap(self, x: Value, minus: Value | None = None) -> Value:
+        """`θ·(x − peak) − minus`: a score's distance below the highest."""
+        theta = self.theta.value
+        if theta is None:
+            difference = x - self.peak
+        else:  # x − peak may overflow where a small θ would bring it back into range
+            half = select(self.theta.stretched(theta.hi) < 1, theta.hi.full(0.5), 1)
+            difference = fma(x, half, -(self.peak * half))
+        difference = rarely(self.unusual, lambda: self._settle(x, self.peak, difference), difference)
+        if theta is None:
+            return difference if minus is None else difference - minus
+        return fma(difference, theta.hi / half, 0 if minus is None else -minus)
+
+    def _fine_exp(self, x: Value) -> tuple[Pair, Value]:
+        """`2^(k·(x − offset))` as a pair near 1, within 0.15 half-ULPs, and a whole exponent."""
+        limit = 3 * _far(FLOATS[x.kind]) * self.theta.binade
+        z = minimum(maximum(self._settle(x, self.offset, x - self.offset), -limit), limit)
+        power = self.theta.k.times(z)
+        n = nearest_integer(power.hi)
+        r, first = power.hi - n, self.coefficients[0]
+        tail = polynomial(r, self.coefficients[1:])
+        slope = fma(r, tail, first)
+        slope_error = fma(r, tail, first - slope)
+        hi = fma(r, slope, 1)
+        lo = fma(r, slope_error, fma(r, slope, 1 - hi))
+        return ordered_sum(hi, fma(power.lo * first, hi, lo)), n
+
+    def peak_exp(self) -> Pair:
+        """`exp(peak)`, far more precisely."""
+        near_one, n = self._fine_exp(self.peak)
+        return near_one.scaled(power_of_two(n - self.height + FLOATS[n.kind].lift))
+
+    def conversion(self, lower: Shift) -> tuple[Pair, Value]:
+        """Two factors that bring exponentials from the shift of a lower peak to this one.
+
+        The first is exactly a power of two unless a peak is far from 0. The second always is: it stands
+        apart because their product may be below the range, while the converted exponential is not.
+        """
+        floats = FLOATS[self.peak.kind]
+        near_one, n = self._fine_exp(lower.offset)
+        n = minimum(n + lower.height - self.height, 2)  # only a dead piece, all zeros, exceeds 1
+        last = maximum(n, 1 - floats.bias)
+        first = select(n < -floats.depth, 0, power_of_two(n - last))
+        return near_one.scaled(first), power_of_two(last)

@@ -1,0 +1,78 @@
+"""The base of all kernels: how they read scores, and the steps that the driver runs."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar
+
+from idealmax.cpu.coefficients import EXP2
+from idealmax.cpu.exp import Shift
+from idealmax.cpu.pairs import INF
+from idealmax.cpu.simd import Value, select
+from idealmax.cpu.theta import Theta
+from idealmax.cpu.tiles.tile import Fetch, Tile
+from idealmax.cpu.variant import Role, Variant
+
+RESULT_BITS = {"float16": 11, "bfloat16": 11, "float32": 24, "float64": 53}
+
+
+class Kernel:
+    """One function, written once for every type, layout and option.
+
+    `reduce` sums up a tile as a state. If its slices are split, `merge` joins the states of their pieces.
+    Then `conclude` puts the per-slice results, and `write` stores the per-entry ones.
+    """
+
+    streams: tuple[str, ...] = ("x",)
+    """The entries that passes load. The output may take the place of the first."""
+    roles: ClassVar[dict[str, Role]] = {"y": "write"}
+    """The operands that are not read entry by entry."""
+    splits: ClassVar[bool] = True
+    """Whether `merge` exists."""
+    stashes: ClassVar[bool] = False
+    """Whether the passes would like a place to keep a value per entry."""
+    in_float64: ClassVar[bool] = False
+
+    def __init__(self, variant: Variant, scalars: dict[str, Value]) -> None:
+        self.variant, self.scalars, self.kind = variant, scalars, variant.kind
+        self.names = {operand.name for operand in variant.operands} | set(variant.flags)
+        self.bits = max(RESULT_BITS[variant.result], 24 if self.kind == "float64" else 0)
+        self.coefficients = EXP2[self.kind, self.bits]
+        self.reciprocal = self.has("reciprocal")
+        self.shared_theta = None
+        if not self.has("any_scale"):
+            self.shared_theta = Theta.ordinary(self.kind, scalars.get("scale"), self.reciprocal)
+
+    def has(self, name: str) -> bool:
+        """Whether the call has this operand or flag."""
+        return name in self.names
+
+    def read(self, stream: str, fetch: Fetch) -> Value:
+        """`x + bias`, and −inf where the entry is excluded. Other streams come as they are."""
+        if stream != "x":
+            return fetch(stream, self.kind)
+        return self.with_options(fetch, "x", "where")
+
+    def with_options(self, fetch: Fetch, name: str, where: str) -> Value:
+        x = fetch(name, self.variant.work)
+        if self.has("bias"):
+            x = x + fetch("bias", self.variant.work)
+        x = x.to(self.kind)
+        return select(fetch(where, "bool"), x, -INF) if self.has(where) else x
+
+    def theta(self, tile: Tile) -> Theta:
+        return self.shared_theta or Theta.general(self.kind, tile.take("any_scale", "float64"), self.reciprocal)
+
+    def shift(self, theta: Theta, peak: Value) -> Shift:
+        return Shift.at(peak, theta, self.coefficients)
+
+    def reduce(self, tile: Tile, theta: Theta) -> Any:
+        raise NotImplementedError
+
+    def merge(self, theta: Theta, earlier: Any, later: Any) -> Any:
+        raise NotImplementedError
+
+    def conclude(self, tile: Tile, theta: Theta, state: Any) -> None:
+        """Runs once for a slice."""
+
+    def write(self, tile: Tile, theta: Theta, state: Any, own: Any) -> None:
+        """Runs for each piece. `own` is the piece's state if the slice is split and the piece stashed."""

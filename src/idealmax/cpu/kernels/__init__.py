@@ -1,0 +1,1 @@
+"""The functions, each as passes over a tile."""

@@ -1,0 +1,28 @@
+"""The logarithm that finishes a slice."""
+
+from __future__ import annotations
+
+from idealmax.cpu.coefficients import LN_2, LOG
+from idealmax.cpu.floats import nearest_log2_ratio, polynomial, power_of_two
+from idealmax.cpu.pairs import Pair, ordered_sum
+from idealmax.cpu.simd import either, fma
+
+
+def log1p_ratio(rest: Pair, top: Pair) -> Pair:
+    """`log(1 + rest/top)` within 0.2 half-ULPs, however small `rest` is. `top` is positive.
+
+    With `top + rest = 2^n·m·top` for an m between 2/3 and 3/2, it is `n·log 2 + log((2 + s)/(2 − s))`,
+    where `s = 2(m − 1)/(m + 1)`.
+    """
+    kind = top.hi.kind
+    total = top.plus(rest).normalised()
+    n = nearest_log2_ratio(total.hi, top.hi)
+    base = top.scaled(power_of_two(n))
+    excess = either(n == 0, rest, Pair(total.hi - base.hi, total.lo - base.lo))
+    mean = total.plus(base).scaled(0.5)
+    inverse = 1 / mean.hi
+    s = (excess.hi + excess.lo) * inverse
+    s_lo = fma(-s, mean.lo, fma(-s, mean.hi, excess.hi) + excess.lo) * inverse
+    square = s * s
+    hi, lo = ordered_sum(n * LN_2[0], s)
+    return ordered_sum(hi, lo + fma(n, LN_2[1], fma(s * square, polynomial(square, LOG[kind]), s_lo)))

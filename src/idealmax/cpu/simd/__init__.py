@@ -1,0 +1,62 @@
+"""A small vocabulary of vector operations, and the only code that touches LLVM.
+
+A kernel is Python that runs once, while Numba compiles it. Its numbers are `Value`s, and each operation on
+them appends an instruction to the function being compiled. Python's own `if` and `for` therefore choose and
+repeat code at compile time; `when` and `loop` do so at run time.
+"""
+
+from idealmax.cpu.simd.control import (
+    Variable,
+    earlier,
+    either,
+    here,
+    leaves,
+    loop,
+    mapped,
+    rarely,
+    repeat,
+    when,
+)
+from idealmax.cpu.simd.formats import Format
+from idealmax.cpu.simd.memory import Pointer, call_c, pause, routine, stack
+from idealmax.cpu.simd.values import (
+    Number,
+    Value,
+    concat,
+    constant,
+    fma,
+    iota,
+    maximum,
+    minimum,
+    select,
+    vector,
+)
+
+__all__ = [
+    "Format",
+    "Number",
+    "Pointer",
+    "Value",
+    "Variable",
+    "call_c",
+    "concat",
+    "constant",
+    "earlier",
+    "either",
+    "fma",
+    "here",
+    "iota",
+    "leaves",
+    "loop",
+    "mapped",
+    "maximum",
+    "minimum",
+    "pause",
+    "rarely",
+    "repeat",
+    "routine",
+    "select",
+    "stack",
+    "vector",
+    "when",
+]

@@ -1,0 +1,176 @@
+"""Tiles whose vectors run along each slice, straight from the caller's memory."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from idealmax.cpu.reducers import Reducer
+from idealmax.cpu.simd import Format, Pointer, Value, Variable, earlier, here, iota, loop, mapped, stack
+from idealmax.cpu.simd.memory import LINE
+from idealmax.cpu.tiles.tile import UNROLL, Block, Cursor, Tile, accumulate
+from idealmax.cpu.tiles.view import View, scatter
+from idealmax.cpu.variant import Operand
+
+
+def stash_output(operands: tuple[Operand, ...], kind: str) -> str | None:
+    """The output that can hold working values until it is written, if there is one."""
+    fits = (o.name for o in operands if o.role == "write" and o.access == "unit" and o.format.raw == kind)
+    return next(fits, None)
+
+
+class Rows(Tile):
+    """Slices are passed one after another, but the arithmetic between passes has one in each lane.
+
+    A slice is at least one vector long. Its last vector overlaps the one before, so no access needs a mask.
+    """
+
+    def __init__(self, block: Block, number: Value, first: Value, count: Value, start: Value, n: Value) -> None:
+        super().__init__(block, number, first, count, start, n)
+        self.stash = stash_output(block.variant.operands, self.zero.kind)
+        if self.stash is not None:
+            self.views["stash"] = self.views[self.stash]
+        else:
+            size = self.zero.itemsize
+            operand = Operand("stash", Format(self.zero.kind, size), "slice", "unit", False)
+            self.views["stash"] = View(operand, block.scratch, block.geometry.panel_bytes, [(n, size)])
+
+    def slices(self) -> list[Value]:
+        return [self.count.full(0)] * self.lanes if self.block.variant.split else super().slices()
+
+    def fold(self, reducer: Reducer, step: Callable[[Cursor], Any]) -> Any:
+        lanes, wide = self.lanes, UNROLL * self.lanes
+        start = reducer.start(self.zero)
+        totals = mapped(lambda value: _Table(value), start)
+        before, spreads = here(), _Spreads()
+        covered = (self.n - 1) & -lanes  # by whole vectors, which leaves the last one something to do
+        for row in loop(0, 1 if self.block.variant.split else self.count):
+            state, pending = Variable(start), []  # type: Variable[Any], list[Callable[[], None]]
+            at = partial(_Cursor, self, row, partial(spreads.lane, before, here(), row))
+            # The last vector is read first and written last, since the output may be the input.
+            last = self.n - lanes
+            integer = self.zero.bits().kind
+            fresh = iota(integer, lanes) >= (covered - last).to(integer)
+            accumulate(reducer, state, step(at(last, lanes, pending)), self.zero, fresh)
+            for position in loop(0, covered & -wide, wide):
+                accumulate(reducer, state, step(at(position, wide)), self.zero, None)
+            for position in loop(covered & -wide, covered, lanes):
+                accumulate(reducer, state, step(at(position, lanes)), self.zero, None)
+            for store in pending:
+                store()
+            mapped(lambda value, table, row=row: table.store(row, value), state.get(), totals)
+        states = [mapped(lambda _, table, row=row: table.load(row), start, totals) for row in self.slices()]
+        return _merge_lanes(reducer, states)
+
+
+class _Table:
+    """Room on the stack for one vector like `example` per row."""
+
+    def __init__(self, example: Value) -> None:
+        self.example, self.size = example, example.lanes * example.itemsize
+        self.space = stack(example.lanes * self.size)
+
+    def store(self, row: Value, value: Value) -> None:
+        (self.space + row * self.size).store(value)
+
+    def load(self, row: Value) -> Value:
+        return (self.space + row * self.size).load(self.example.kind, self.example.lanes)
+
+
+class _Spreads:
+    """The current row's lane of per-slice values, each fetched once and outside the loops."""
+
+    def __init__(self) -> None:
+        self.known: dict[int, tuple[Value, Value]] = {}
+
+    def lane(self, before_rows: Any, before_entries: Any, row: Value, value: Value) -> Value:
+        if value.kind == "bool":
+            return value.lane(row)
+        if id(value) not in self.known:
+            space = stack(value.lanes * value.itemsize)
+            with earlier(before_rows):
+                space.store(value)
+            with earlier(before_entries):
+                self.known[id(value)] = value, (space + row * value.itemsize).load(value.kind)
+        return self.known[id(value)][1]
+
+
+def _merge_lanes(reducer: Reducer, states: list[Any]) -> Any:
+    """Merge the lanes of `states[row]` into lane `row`, in the same order for every row."""
+    lanes = len(states)
+    while len(states) > 1:
+        half = len(states) // 2
+        low = [lanes + lane - half if lane & half else lane for lane in range(lanes)]
+        high = [position + half for position in low]
+        states = [
+            reducer.merge(*(mapped(lambda u, v, o=order: u.shuffle(o, v), a, b) for order in (low, high)))
+            for a, b in zip(states[:half], states[half:], strict=True)
+        ]
+    return states[0]
+
+
+class _Cursor(Cursor):
+    def __init__(
+        self,
+        tile: Rows,
+        row: Value,
+        lane_of: Callable[[Value], Value],
+        first: Value,
+        lanes: int,
+        pending: list[Callable[[], None]] | None = None,
+    ) -> None:
+        self.tile, self.row, self.lane_of, self.lanes, self.pending = tile, row, lane_of, lanes, pending
+        self.first = tile.start + first
+        integer = tile.zero.bits().kind
+        self.position = iota(integer, lanes) + first.to(integer)
+
+    def _address(self, view: View) -> Pointer:
+        if view.operand.access == "unit":
+            return view.at(self.row, 0) + self.first * view.operand.format.itemsize
+        return view.at(self.row, 0)
+
+    def _addresses(self, view: View) -> list[Pointer]:
+        return [view.at(self.row, self.first + lane) for lane in range(self.lanes)]
+
+    def _fetch(self, name: str, kind: str) -> Value:
+        view = self.tile.views[name]
+        if view.operand.access == "strided":
+            raw = view.gather(self._addresses(view))
+        else:
+            raw = view.load(self._address(view), self.lanes if view.operand.access == "unit" else 0)
+        return view.operand.format.decode(raw, kind).widen(self.lanes)
+
+    def load(self, stream: str) -> Value:
+        return self.tile.block.reader.read(stream, self._fetch)
+
+    def spread(self, value: Value) -> Value:
+        return self.lane_of(value).widen(self.lanes)
+
+    def store(self, name: str, value: Value) -> None:
+        view = self.tile.views[name]
+        raw = view.operand.format.encode(value)
+        if view.operand.access == "unit":
+            write = partial(self._address(view).store, raw)
+        else:
+            write = partial(scatter, raw, self._addresses(view))
+        if self.pending is None:
+            write()
+        else:
+            self.pending.append(write)
+
+    def prefetch(self) -> None:
+        """Inputs are fetched for the next tile or piece, outputs for this one."""
+        tile = self.tile
+        for view in tile.block.views.values():
+            operand, size = view.operand, view.operand.format.itemsize
+            if operand.access != "unit" or self.lanes == tile.lanes:
+                continue
+            if operand.role == "read":
+                ahead = tile.n * size if tile.block.variant.split else tile.count * view.across
+            elif operand.role == "write":
+                ahead = tile.n.full(0)
+            else:
+                continue
+            for line in range(0, self.lanes * size, LINE):
+                (self._address(tile.views[operand.name]) + ahead + line).prefetch()

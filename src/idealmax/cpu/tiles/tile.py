@@ -1,0 +1,151 @@
+"""What a kernel sees: a `Tile` of slices, and in each pass a `Cursor` on some of their entries."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, Protocol, TypeVar, overload
+
+from idealmax.cpu.reducers import Reducer, Together
+from idealmax.cpu.simd import Pointer, Value, Variable, constant, loop, mapped, minimum, select, when
+from idealmax.cpu.tiles.view import View
+from idealmax.cpu.variant import Geometry, Variant
+
+T = TypeVar("T")
+
+UNROLL = 4
+"""Registers in one step of a pass: enough independent exponentials to fill the pipelines."""
+
+Fetch = Callable[[str, str], Value]
+"""Loads the operand of a name as a kind."""
+
+
+class Reader(Protocol):
+    """Makes the streams of entries that a kernel works on out of the operands."""
+
+    streams: tuple[str, ...]
+
+    def read(self, stream: str, fetch: Fetch) -> Value: ...
+
+
+class Block(NamedTuple):
+    """`count` neighbouring slices, which one thread works on at a time."""
+
+    variant: Variant
+    geometry: Geometry[Value]
+    reader: Reader
+    views: dict[str, View]
+    count: Value
+    scratch: Pointer
+
+
+class Cursor:
+    """Some entries of a tile, one per lane."""
+
+    position: Value
+    """Each entry's distance from `Tile.start`, as an integer as wide as the entries."""
+
+    @overload
+    def __call__(self, what: str) -> Value: ...
+    @overload
+    def __call__(self, what: T) -> T: ...
+    def __call__(self, what: Any) -> Any:
+        """A stream's entries, given its name; or each entry's own copy of per-slice values."""
+        if isinstance(what, str):
+            return self.load(what)
+        return mapped(lambda value: self.spread(value) if value.lanes else value, what)
+
+    def load(self, stream: str) -> Value:
+        raise NotImplementedError
+
+    def spread(self, value: Value) -> Value:
+        raise NotImplementedError
+
+    def store(self, name: str, value: Value) -> None:
+        """Write to an output, or to "stash", from which a later pass can load."""
+        raise NotImplementedError
+
+    def prefetch(self) -> None:
+        """Fetch what later passes need. The pass with the most arithmetic calls this, to hide the wait."""
+
+
+class Tile:
+    """Entries `start` to `start + n` of `count` slices. A per-slice value is a vector with a lane for each.
+
+    Lanes past `count` repeat the last slice.
+    """
+
+    def __init__(self, block: Block, number: Value, first: Value, count: Value, start: Value, n: Value) -> None:
+        self.block, self.number, self.count, self.start, self.n = block, number, count, start, n
+        self.lanes = block.variant.lanes
+        self.zero = constant(0, block.variant.kind, self.lanes)
+        self.views = {name: view.moved(first * view.across) for name, view in block.views.items()}
+
+    @classmethod
+    def each_of(cls, block: Block, start: Value, n: Value, reads: bool, writes: bool) -> Iterator[Tile]:
+        """Loop over a block's tiles, whose passes may read streams and write outputs as stated."""
+        width = block.geometry.tile_width
+        number = Variable(constant(0, "int64"))
+        for first in loop(0, block.count, width):
+            yield cls(block, number.get(), first, minimum(width, block.count - first), start, n)
+            number.set(number.get() + 1)
+
+    def fold(self, reducer: Reducer, step: Callable[[Cursor], Any]) -> Any:
+        """A pass that reduces what `step` returns to one state per slice."""
+        raise NotImplementedError
+
+    def each(self, step: Callable[[Cursor], None]) -> None:
+        """A pass that only stores."""
+        self.fold(Together(), lambda at: step(at) or ())
+
+    def slices(self) -> list[Value]:
+        """The slice in each lane."""
+        return [minimum(lane, self.count - 1) for lane in range(self.lanes)]
+
+    def _addresses(self, view: View, position: Value | int) -> list[Pointer]:
+        vector = isinstance(position, Value) and position.lanes
+        return [
+            view.at(slice_, position.lane(lane).to("int64") if vector else position)  # type: ignore[union-attr]
+            for lane, slice_ in enumerate(self.slices())
+        ]
+
+    def _dense(self, view: View) -> Value:
+        return (self.count == self.lanes) & (view.across == view.operand.format.itemsize)
+
+    def take(self, name: str, kind: str, position: Value | int = 0) -> Value:
+        """A per-slice operand's values. `position`, a scalar or per slice, picks among several."""
+        view = self.views[name]
+        if isinstance(position, Value) and position.lanes:
+            return view.operand.format.decode(view.gather(self._addresses(view, position)), kind)
+        raw, dense = Variable(constant(0, view.operand.format.raw, self.lanes)), self._dense(view)
+        with when(dense):
+            raw.set(view.load(view.at(0, position), self.lanes))
+        with when(~dense):
+            raw.set(view.gather(self._addresses(view, position)))
+        return view.operand.format.decode(raw.get(), kind)
+
+    def pick(self, stream: str, position: Value) -> Value:
+        """Each slice's entry at its own `position`, counted from the slice's beginning."""
+        return self.block.reader.read(stream, lambda name, kind: self.take(name, kind, position))
+
+    def put(self, name: str, value: Value, position: Value | int = 0) -> None:
+        """Write a per-slice result."""
+        view = self.views[name]
+        raw, dense = view.operand.format.encode(value), self._dense(view)
+        with when(dense):
+            view.at(0, position).store(raw)
+        for slice_ in loop(0, select(dense, 0, self.count)):
+            view.at(slice_, position).store(raw.lane(slice_))
+
+
+def accumulate(reducer: Reducer, state: Variable[Any], terms: Any, zero: Value, fresh: Value | None) -> None:
+    """Add a step's terms to `state`, in vectors as wide as `zero`. Lanes that are not `fresh` do not count."""
+    if fresh is not None:
+        terms = mapped(lambda term, neutral: select(fresh, term, neutral), terms, reducer.neutral(zero))
+    widths: list[int] = []
+    mapped(lambda term: widths.append(term.lanes), terms)
+    lanes = zero.lanes
+    parts = [
+        mapped(lambda term, first=first: term.shuffle(range(first, first + lanes)), terms)
+        for first in range(0, max(widths, default=lanes), lanes)
+    ]
+    state.set(reducer.add(state.get(), parts))

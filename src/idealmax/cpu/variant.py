@@ -1,0 +1,88 @@
+"""What a plan tells a kernel: a `Variant` when it is compiled, and a `Geometry` each time that it runs."""
+
+from __future__ import annotations
+
+from typing import Any, Generic, Literal, NamedTuple, TypeVar
+
+from idealmax.cpu.simd import Format
+
+Layout = Literal["rows", "short", "columns"]
+"""Vectors run along each slice (rows), or hold one slice per lane: transposed (short) or as stored (columns)."""
+
+Role = Literal["read", "write", "slice", "scalar"]
+"""Entries are read or written in passes. Per-slice values are taken and put by position."""
+
+Access = Literal["unit", "zero", "strided"]
+"""How a vector is loaded: whole (and transposed, for short slices), by repeating one element, or gathered."""
+
+STACK_BYTES = 32 * 1024
+"""A thread that needs no more scratch than this has it on its stack, which spares small calls an allocation."""
+
+STATE_BYTES = 80
+"""Room for one slice's mergeable state."""
+
+HEADER = 3
+"""The geometry, the threads' board and the workspace precede the operands among a kernel's arguments."""
+
+
+class Operand(NamedTuple):
+    name: str
+    format: Format
+    role: Role
+    access: Access
+    nested: bool
+    """Whether it takes more than one stride to walk along a slice."""
+
+
+class Variant(NamedTuple):
+    kernel: Any
+    flags: tuple[str, ...]
+    work: str
+    """The type in which `x + bias` is rounded."""
+    kind: str
+    """The type in which the kernel computes."""
+    result: str
+    layout: Layout
+    lanes: int
+    """Slices in a tile."""
+    group: int
+    """Positions that are copied at once between an array and a panel."""
+    split: bool
+    """Whether slices are reduced in pieces whose states merge."""
+    stashes: bool
+    """Whether there is a place to keep a value per entry between passes."""
+    depth: int
+    """Dimensions in a slice."""
+    operands: tuple[Operand, ...]
+
+
+N = TypeVar("N")
+
+
+class Geometry(NamedTuple, Generic[N]):
+    """The head of an int64 array. After it come, with `c` one more than there are operands:
+
+    - `1 + depth` rows of `c`: a size, then each operand's stride in bytes. The first row is the dimension
+      that a block runs across; the others make up a slice, innermost first.
+    - `rank` rows of `c + 1` for the dimensions that number the blocks, innermost first: a size, the strides,
+      and 1 if it is the dimension that blocks run across.
+    """
+
+    n: N
+    width: N
+    """Slices in a block."""
+    tile_width: N
+    blocks: N
+    blocks_per_task: N
+    pieces: N
+    parts: N
+    """Runs of pieces. Only a part's state is stored, and a part is the least that a thread takes."""
+    team: N
+    """1 if threads share the parts of a block, 0 if each block belongs to one."""
+    threads: N
+    panel_bytes: N
+    panels_bytes: N
+    part_bytes: N
+    scratch_bytes: N
+    """Per thread: the panels, a block's merged states, and its parts' states unless a team shares them."""
+    rank: N

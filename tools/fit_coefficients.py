@@ -1,0 +1,99 @@
+"""Fit the kernels' polynomials and write them to `src/idealmax/cpu/coefficients.py`.
+
+Run `python tools/fit_coefficients.py`. With `--check` it only reports whether that file is current.
+"""
+
+import sys
+from pathlib import Path
+
+import mpmath as mp
+
+TARGET = Path(__file__).parent.parent / "src/idealmax/cpu/coefficients.py"
+SIGNIFICAND = {"float32": 24, "float64": 53}
+EXP2_DEGREES = {("float32", 11): 4, ("float32", 24): 6, ("float64", 24): 7, ("float64", 53): 11}
+LOG_TERMS = {"float32": 3, "float64": 8}
+NODES = 120
+
+
+def rounded(number, bits):
+    with mp.workprec(bits):
+        return +number
+
+
+def minimax(columns, wanted):
+    """Coefficients that minimise the largest residual, by Lawson's reweighted least squares."""
+    weights = [mp.mpf(1)] * len(wanted)
+    for _ in range(25):
+        weighted = [[w * c for w, c in zip(weights, column, strict=True)] for column in columns]
+        normal = mp.matrix([[mp.fdot(a, b) for b in columns] for a in weighted])
+        solution = list(mp.lu_solve(normal, [mp.fdot(a, wanted) for a in weighted]))
+        rows = zip(weights, wanted, *columns, strict=True)
+        weights = [w * abs(y - mp.fdot(solution, row)) for w, y, *row in rows]
+        total = mp.fsum(weights)
+        weights = [w / total for w in weights]
+    return solution
+
+
+def fit(function, leading, powers, low, high, bits):
+    """Fit `function(r) ≈ leading(r) + Σ c·r^power` in relative error; return the c and that error.
+
+    Each coefficient is rounded in turn and the later ones are fitted again, so that they absorb its error.
+    """
+    nodes = [(low + high + (high - low) * mp.cospi(mp.mpf(2 * j + 1) / (2 * NODES))) / 2 for j in range(NODES)]
+    columns = [[r**power / function(r) for r in nodes] for power in powers]
+    residual = [1 - leading(r) / function(r) for r in nodes]
+    coefficients = []
+    for first, column in enumerate(columns):
+        coefficients.append(rounded(minimax(columns[first:], residual)[0], bits))
+        residual = [y - coefficients[-1] * c for y, c in zip(residual, column, strict=True)]
+    return coefficients, max(map(abs, residual))
+
+
+def entry(key, coefficients, error):
+    lines = [f"    {key}: (  # relative error {float(error):.1e}", *(f"        {float(c)!r}," for c in coefficients)]
+    return "\n".join([*lines, "    ),"])
+
+
+def split(number, bits):
+    hi = rounded(number, bits)
+    return f"({float(hi)!r}, {float(number - hi)!r})"
+
+
+def source():
+    mp.mp.dps = 60
+    edge = mp.mpf("0.5001")
+    exp2 = [
+        entry(f'("{kind}", {bits})', *fit(lambda r: 2**r, lambda r: 1, range(1, n + 1), -edge, edge, SIGNIFICAND[kind]))
+        for (kind, bits), n in EXP2_DEGREES.items()
+    ]
+    log = [
+        entry(f'"{kind}"', *fit(lambda s: 2 * mp.atanh(s / 2), lambda s: s, range(3, 2 * n + 2, 2), 0, mp.mpf("0.41"), SIGNIFICAND[kind]))
+        for kind, n in LOG_TERMS.items()
+    ]
+    return "\n".join(
+        [
+            '"""Polynomials and constants. Written by `tools/fit_coefficients.py`; do not edit."""',
+            "",
+            f"LOG2_E = {split(1 / mp.ln2, 53)}",
+            "# The high part has 16 bits, so that its product with an exponent is exact.",
+            f"LN_2 = {split(mp.ln2, 16)}",
+            "",
+            "# 2^r ≈ 1 + c[0]·r + c[1]·r² + … for |r| ≤ 1/2, by working type and bits in the result.",
+            "EXP2: dict[tuple[str, int], tuple[float, ...]] = {",
+            *exp2,
+            "}",
+            "",
+            "# log((2 + s)/(2 − s)) ≈ s + c[0]·s³ + c[1]·s⁵ + … for |s| ≤ 0.41.",
+            "LOG: dict[str, tuple[float, ...]] = {",
+            *log,
+            "}",
+            "",
+        ]
+    )
+
+
+if __name__ == "__main__":
+    if "--check" not in sys.argv:
+        TARGET.write_text(source(), encoding="utf-8")
+    elif TARGET.read_text(encoding="utf-8") != source():
+        sys.exit(f"{TARGET} is out of date")
