@@ -6,7 +6,6 @@ so the error bound and the edge rules hold unchanged. What fits in memory decide
 
 from __future__ import annotations
 
-import mmap
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -22,14 +21,17 @@ import numpy as np
 from numpy.lib.format import dtype_to_descr, write_array_header_1_0
 from numpy.typing import NDArray
 
+from idealmax.cli.stored import Mapped, Stored
 from idealmax.rules.axes import Shape
 
 BLOCK_BYTES = 4 << 20  # a block stays in the cache from its reading to its writing
 BUFFER_BYTES = 256 << 20  # all the buffers together
-SHORTEST_RUN_BYTES = 4096  # with shorter runs of a strip, the system calls cost more than the data
+SHORTEST_RUN_BYTES = 1024  # a strip of shorter runs costs more in system calls than maps do in rereading
+SHORTEST_MAPPED_RUN_BYTES = 128  # shorter runs waste the cache lines around them
 _RELEASE_SECONDS = 0.01  # in this time a kernel touches some tens of MiB
 
 Advance = Callable[[int], None]
+File = Stored | Mapped
 
 
 class Job(NamedTuple):
@@ -39,40 +41,6 @@ class Job(NamedTuple):
     reduces: bool
     shape: Shape
     dtype: np.dtype[Any]
-
-
-class _Stored(NamedTuple):
-    """An `(outer, n, inner)` array in an open, unbuffered file."""
-
-    file: Any
-    offset: int
-    shape: Shape
-    dtype: np.dtype[Any]
-
-    def read(self, block: NDArray[Any], outer: int, inner: int) -> None:
-        for position, run in self._runs(block, outer, inner):
-            self.file.seek(position)
-            if self.file.readinto(run) != len(run):
-                raise ValueError(f"{self.file.name} ended early; was it changed while being read?")
-
-    def write(self, block: NDArray[Any], outer: int, inner: int) -> None:
-        for position, run in self._runs(block, outer, inner):
-            self.file.seek(position)
-            while run:
-                run = run[self.file.write(run) :]
-
-    def _runs(self, block: NDArray[Any], outer: int, inner: int) -> Iterator[tuple[int, memoryview]]:
-        """The pieces of a block that are unbroken in the file, with their positions."""
-        _, n, width = self.shape
-        start = self.offset + (outer * n * width + inner) * self.dtype.itemsize
-        data = block.reshape(-1).view(np.uint8).data
-        length = len(data) if block.shape[2] == width else len(data) // n
-        stride = width * self.dtype.itemsize
-        return ((start + i * stride, data[i * length : (i + 1) * length]) for i in range(len(data) // length))
-
-    def mapped(self, access: int) -> tuple[mmap.mmap, NDArray[Any]]:
-        pages = mmap.mmap(self.file.fileno(), 0, access=access)
-        return pages, np.ndarray(self.shape, self.dtype, pages, self.offset)
 
 
 def transform_file(job: Job, x: np.memmap[Any, Any], axes: tuple[int, ...], output: Path) -> None:
@@ -89,36 +57,34 @@ def transform_file(job: Job, x: np.memmap[Any, Any], axes: tuple[int, ...], outp
     ):
         header = {"descr": dtype_to_descr(job.dtype), "fortran_order": fortran, "shape": job.shape}
         write_array_header_1_0(writing, header)
-        source = _Stored(reading, x.offset, (outer, n, inner), x.dtype)
-        target = _Stored(writing, writing.tell(), (outer, 1 if job.reduces else n, inner), job.dtype)
-        _reserve(target)
+        source = Stored(reading, x.offset, (outer, n, inner), x.dtype)
+        target = Stored(writing, writing.tell(), (outer, 1 if job.reduces else n, inner), job.dtype)
+        target.reserve()
 
         in_place = not job.reduces and x.dtype == job.dtype
         slice_bytes = n * x.dtype.itemsize + (0 if in_place else target.shape[1] * job.dtype.itemsize)
         slice_bytes += 32  # the kernels' own state
         width = BUFFER_BYTES // slice_bytes
+        run_bytes = width * x.dtype.itemsize
         if 2 * inner <= width:
             _by_blocks(job, source, target, max(1, BLOCK_BYTES // (slice_bytes * inner)), advance)
-        elif width * x.dtype.itemsize >= SHORTEST_RUN_BYTES:
+        elif run_bytes >= SHORTEST_MAPPED_RUN_BYTES and _fits_in_cache(source.end + target.end):
+            _by_strips(job, Mapped(source), Mapped(target), _even_share(inner, width), advance)
+        elif run_bytes >= SHORTEST_RUN_BYTES:
             _by_strips(job, source, target, _even_share(inner, width), advance)
         else:
-            _by_maps(job, source, target, advance)
+            _by_maps(job, Mapped(source), Mapped(target), advance)
 
 
 def _even_share(total: int, most: int) -> int:
     return -(-total // -(-total // most))
 
 
-def _reserve(target: _Stored) -> None:
-    """Claim the space now: a full disk shows at once, and not as a fault inside a mapped page."""
-    size = target.offset + prod(target.shape) * target.dtype.itemsize
-    if hasattr(os, "posix_fallocate"):
-        os.posix_fallocate(target.file.fileno(), 0, size)
-    else:
-        target.file.truncate(size)
+def _fits_in_cache(size: int) -> bool:
+    return hasattr(os, "sysconf") and size < os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") * 0.6
 
 
-def _buffers(source: _Stored, target: _Stored, slices: int) -> tuple[NDArray[Any], NDArray[Any]]:
+def _buffers(source: File, target: File, slices: int) -> tuple[NDArray[Any], NDArray[Any]]:
     """Flat room for `slices` slices and for their results: the same room, if they fit in it."""
     x = np.empty(slices * source.shape[1], source.dtype)
     if (source.shape, source.dtype) == (target.shape, target.dtype):
@@ -130,7 +96,7 @@ def _shaped(buffer: NDArray[Any], *shape: int) -> NDArray[Any]:
     return buffer[: prod(shape)].reshape(shape)
 
 
-def _by_blocks(job: Job, source: _Stored, target: _Stored, height: int, advance: Advance) -> None:
+def _by_blocks(job: Job, source: Stored, target: Stored, height: int, advance: Advance) -> None:
     """Unbroken runs of the file. One block is written while the next is read and computed."""
     outer, n, inner = source.shape
     buffers = [_buffers(source, target, min(height, outer) * inner) for _ in range(2)]
@@ -148,7 +114,7 @@ def _by_blocks(job: Job, source: _Stored, target: _Stored, height: int, advance:
         written.result()
 
 
-def _by_strips(job: Job, source: _Stored, target: _Stored, width: int, advance: Advance) -> None:
+def _by_strips(job: Job, source: File, target: File, width: int, advance: Advance) -> None:
     """Strips of `width` neighbouring slices, gathered from `n` places in the file."""
     outer, n, inner = source.shape
     room, result_room = _buffers(source, target, width)
@@ -161,18 +127,16 @@ def _by_strips(job: Job, source: _Stored, target: _Stored, width: int, advance: 
         advance(x.size)
 
 
-def _by_maps(job: Job, source: _Stored, target: _Stored, advance: Advance) -> None:
+def _by_maps(job: Job, source: Mapped, target: Mapped, advance: Advance) -> None:
     """Slices too long to buffer: the kernel runs on mapped files, while this thread gives pages back."""
-    (x_pages, x), (y_pages, y) = source.mapped(mmap.ACCESS_READ), target.mapped(mmap.ACCESS_WRITE)
-    for index in range(len(x)):
-        done = _in_background(job.function, x[index], 0, out=y[index])
-        while not wait([done], _RELEASE_SECONDS).done:
-            if hasattr(mmap, "MADV_DONTNEED"):
-                # The maps are shared, so their content stays in the system's file cache.
-                x_pages.madvise(mmap.MADV_DONTNEED)
-                y_pages.madvise(mmap.MADV_DONTNEED)
+    for x, y in zip(source.array, target.array, strict=True):
+        done = _in_background(job.function, x, 0, out=y)
+        while not done.done():
+            wait([done], _RELEASE_SECONDS)
+            source.release()
+            target.release()
         done.result()
-        advance(x[index].size)
+        advance(x.size)
 
 
 def _in_background(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Future[Any]:

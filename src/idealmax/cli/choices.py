@@ -31,16 +31,15 @@ def run(args: Namespace) -> None:
         fields = {"index": idealmax.sample(x, axis, size=args.size, rng=args.seed, **filters, **scale)}
 
     if npy:
-        result = (
-            fields["index"]
-            if len(fields) == 1
-            else np.rec.fromarrays(list(fields.values()), names=list(fields))
-        )
-        write_npy(result, args.output)
+        write_npy(fields["index"] if len(fields) == 1 else _records(fields), args)
     elif x.ndim == 1:
         write_rows(list(fields), zip(*(field.tolist() for field in fields.values()), strict=True), args)
     else:
         write_rows(["slice", *fields, *_label_names(table)], _labelled(fields, table, axis), args)
+
+
+def _records(fields: dict[str, NDArray[Any]]) -> NDArray[Any]:
+    return np.rec.fromarrays(list(fields.values()), dtype=[(name, a.dtype) for name, a in fields.items()])
 
 
 def _label_names(table: Table | None) -> list[str]:

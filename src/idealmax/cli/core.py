@@ -43,7 +43,7 @@ def run(args: Namespace) -> None:
         return
     y = np.asarray(function(x, axis))
     if npy:
-        write_npy(y, args.output)
+        write_npy(y, args)
     elif table is None:
         write_rows(None, array_rows(y), args)
     elif not reduces:
@@ -63,7 +63,7 @@ def run(args: Namespace) -> None:
 
 def _run_on_file(job: Job, x: np.memmap[Any, Any], axes: tuple[int, ...], args: Namespace) -> None:
     if wants_npy(args.output):
-        with replacing(args.output) as draft:
+        with replacing(args.output, args.input) as draft:
             transform_file(job, x, axes, draft)
         return
     with TemporaryDirectory(ignore_cleanup_errors=True) as folder:

@@ -29,8 +29,8 @@ def wants_npy(output: Path | None) -> bool:
     return output is not None and output.suffix.lower() == ".npy"
 
 
-def write_npy(y: NDArray[Any], output: Path) -> None:
-    with replacing(output) as draft, draft.open("wb") as file:
+def write_npy(y: NDArray[Any], args: Namespace) -> None:
+    with replacing(args.output, args.input) as draft, draft.open("wb") as file:
         np.save(file, y, allow_pickle=False)
 
 
@@ -51,7 +51,10 @@ def write_rows(header: Sequence[str] | None, rows: Iterable[Sequence[Any]], args
     """Write rows of text and numbers. Only a terminal's table rounds them."""
     rows = iter(rows)
     if args.output is not None:
-        with replacing(args.output) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+        with (
+            replacing(args.output, args.input) as draft,
+            draft.open("w", encoding="utf-8", newline="") as file,
+        ):
             _write_csv(file, header, rows, _DELIMITERS[args.output.suffix.lower()], args.verbatim)
         return
     if sys.stdout.isatty():

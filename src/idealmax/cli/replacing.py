@@ -6,14 +6,17 @@ import errno
 import os
 import secrets
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 
 @contextmanager
-def replacing(target: Path) -> Iterator[Path]:
-    """An empty file beside `target`, which takes its place and permissions if the block succeeds."""
+def replacing(target: Path, inputs: Iterable[str] = ()) -> Iterator[Path]:
+    """An empty file beside `target`, which takes its place and permissions if the block succeeds.
+
+    If `target` is one of `inputs`, its content cannot be made again, so the new file reaches the disk first.
+    """
     real = Path(os.path.realpath(target))
     old = real.stat() if real.exists() else None
     if old and not stat.S_ISREG(old.st_mode):
@@ -25,6 +28,9 @@ def replacing(target: Path) -> Iterator[Path]:
         draft.touch(0o600 if old else 0o666, exist_ok=False)
         yield draft
         if old:
+            if any(os.path.exists(name) and real.samefile(name) for name in inputs):
+                with draft.open("r+b") as file:
+                    os.fsync(file.fileno())
             with suppress(AttributeError, PermissionError):
                 os.chown(draft, old.st_uid, old.st_gid)
             draft.chmod(stat.S_IMODE(old.st_mode))

@@ -49,6 +49,11 @@ def _table(rows: list[Row], delimiter: str, args: Namespace) -> Table:
     columns, named = _columns(args.columns, first, args.header)
     has_header = args.header if args.header is not None else named or _are_names([first[c] for c in columns])
     header, body = (first, rows[1:]) if has_header else (None, rows)
+    if has_header and args.header is None and len(first) > 1 and not "".join(first[1:]).strip():
+        line = rows[0].line
+        raise ValueError(
+            f"line {line} ({first[0][:40]!r}) looks like a title; pass --skip {line}, or --header"
+        )
     if not body:
         raise ValueError(f"there are no scores, only line {rows[0].line}, which starts {first[0][:40]!r}")
     decimal = args.decimal or _decimal_mark(body, columns, delimiter)
@@ -132,10 +137,8 @@ def _no_number(
         mend = "remove thousands separators, or check --delimiter and --columns"
     elif top and header and not any(is_number(row.cells[c]) for c in columns):
         mend = f"if this line is the header, pass --skip {row.line - 1}; else pick the scores with --columns"
-    elif top:
-        mend = "pick the scores with --columns" + (
-            "" if header else ", or pass --header if this line holds names"
-        )
+    elif top and not header:
+        mend = "mend the cell, pick the scores with --columns, or pass --header if this line holds names"
     else:
         mend = "mend the cell, or pick the scores with --columns"
     return f"{place}: {cell[:60]!r} is not a number; {mend}"

@@ -33,6 +33,12 @@ class _Outcome(NamedTuple):
     def error(self) -> float:
         return np.inf if self.problem else float(self.errors.max(initial=0))
 
+    def reproduces(self, other: _Outcome) -> bool:
+        """A problem's first two words name its sort, such as "returns NaN" or "raises TypeError:"."""
+        return (
+            self.error >= _REPRODUCES * other.error and self.problem.split()[:2] == other.problem.split()[:2]
+        )
+
 
 def audit(
     fn: Callable[..., Any],
@@ -127,12 +133,10 @@ def _try(call: Subject, function: str, rows: NDArray[Any], axis: int) -> _Outcom
 
 def _finding(call: Subject, function: str, kind: str, worst: _Outcome) -> Finding:
     smaller = (_try(call, function, rows, worst.axis) for rows in _smaller(worst))
-    shown = next(
-        (s for s in smaller if s.error >= _REPRODUCES * worst.error and s.problem == worst.problem), worst
-    )
+    shown = next((outcome for outcome in smaller if outcome.reproduces(worst)), worst)
     x = _passed(shown.rows, shown.axis)
     error = max(worst.error, shown.error)
-    return Finding(kind, x.dtype.name, error, worst.problem, x, shown.axis, shown.error, kind in CONVENTIONS)
+    return Finding(kind, x.dtype.name, error, shown.problem, x, shown.axis, shown.error, kind in CONVENTIONS)
 
 
 def _smaller(worst: _Outcome) -> Iterator[NDArray[Any]]:

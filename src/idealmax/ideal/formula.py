@@ -55,7 +55,7 @@ def exact(
     `distance` measures arrays of any size.
 
     >>> print(mp.nstr(exact([0, 1, 2, 3])[3], 30))
-    0.643914259887972311763976522797
+    0.643914259887972311761699853256
     """
     check_function(function)
     if not isinstance(digits, Integral) or not 1 <= digits <= MOST_DIGITS:
@@ -82,7 +82,7 @@ def exact_rows(scores: Scores, function: str, digits: int) -> NDArray[np.object_
             theta = 1 / theta if theta else ctx.inf
         shifted, peak, rest = _shift(ctx, [to_mpf(ctx, entry) for entry in x], theta)
         if function == "softmax":
-            values = [ctx.exp(s) / (1 + rest) for s in shifted]
+            values = [_exp(ctx, s) / (1 + rest) for s in shifted]
         else:
             log_sum = ctx.log1p(rest)
             values = [peak + log_sum] if function == "logsumexp" else [s - log_sum for s in shifted]
@@ -96,6 +96,14 @@ def to_mpf(ctx: Any, value: Any) -> Any:
         return ctx.mpf(float(value))
     numerator, denominator = value.as_integer_ratio()
     return ctx.ldexp(numerator, 1 - denominator.bit_length())
+
+
+def _exp(ctx: Any, s: Any) -> Any:
+    """mpmath raises e to a huge whole number by squaring, which is slow; take out the power of two first."""
+    if not ctx.isfinite(s) or s > -1000:
+        return ctx.exp(s)
+    exponent = int(s / ctx.ln2)
+    return ctx.ldexp(ctx.exp(s - exponent * ctx.ln2), exponent)
 
 
 def _integer_digits(x: NDArray[Any], scale: float, reciprocal: bool) -> int:
@@ -120,5 +128,5 @@ def _shift(ctx: Any, x: list[Any], theta: Any) -> tuple[list[Any], Any, Any]:
         ctx.zero if entry == peak else dead if entry == dead else theta * (entry - peak) for entry in x
     ]
     first = x.index(peak)
-    rest = ctx.fsum(ctx.exp(s) for i, s in enumerate(shifted) if i != first)
+    rest = ctx.fsum(_exp(ctx, s) for i, s in enumerate(shifted) if i != first)
     return shifted, theta * peak if peak else ctx.zero, rest

@@ -83,7 +83,9 @@ def explain(
         peak = scores.min(initial=np.inf, where=live) if factor < 0 else scores.max(initial=-np.inf)
         wide = scores.astype(np.promote_types(scores.dtype, np.float64))
         shifted = np.where(live, np.where(scores == peak, 0, wide - peak), -np.inf)
-        scaled = np.where(live, np.where((shifted == 0) | (factor == 0), 0, factor * shifted), -np.inf)
+        # The gap may overflow where θ times the gap does not.
+        scaled = np.where(np.isinf(shifted), factor * (wide / 2 - peak / 2) * 2, factor * shifted)
+        scaled = np.where(live, np.where((shifted == 0) | (factor == 0), 0, scaled), -np.inf)
         scaled = np.where(np.isnan(peak), np.nan, scaled)
         exponentials = np.exp(scaled)
         textbook = naive(np.ma.array(scores.astype(call.result), mask=~live), theta=factor)

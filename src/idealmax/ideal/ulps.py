@@ -51,9 +51,8 @@ def distance(
     not be, or should be and is not. A 0 in place of a subnormal number counts as right, except in float16.
     logsumexp is measured in ULPs of the result or of the highest score, whichever is larger in magnitude.
 
-    >>> x = np.float32([25, 2])
-    >>> distance(np.float32([-1.0261880e-10, -23]), x, function="log_softmax").round(1)
-    array([0.4, 0. ])
+    >>> distance(np.float32([0.5, 0.5000002]), [7, 7])
+    array([0., 3.])
     """
     check_function(function)
     y = np.asarray(y)
