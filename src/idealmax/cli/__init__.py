@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -17,6 +19,10 @@ __all__ = ["main"]
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command and return its exit status: 0, 1 for a failed audit, or 2 for an error."""
+    if argv is None:
+        # The process is ours. Searching Numba's objects for cycles would be a quarter of a short run.
+        gc.set_threshold(200_000)
+        atexit.register(gc.freeze)
     try:
         with _unwinding_on_termination():
             args = parse(sys.argv[1:] if argv is None else argv)

@@ -49,11 +49,10 @@ def _table(rows: list[Row], delimiter: str, args: Namespace) -> Table:
     columns, named = _columns(args.columns, first, args.header)
     has_header = args.header if args.header is not None else named or _are_names([first[c] for c in columns])
     header, body = (first, rows[1:]) if has_header else (None, rows)
-    if has_header and args.header is None and len(first) > 1 and not "".join(first[1:]).strip():
-        line = rows[0].line
-        raise ValueError(
-            f"line {line} ({first[0][:40]!r}) looks like a title; pass --skip {line}, or --header"
-        )
+    if args.header is None:
+        _check_first_row(rows, columns, has_header)
+    if delimiter == "," and not (args.delimiter or has_header):
+        _check_commas_part_cells(rows, columns)
     if not body:
         raise ValueError(f"there are no scores, only line {rows[0].line}, which starts {first[0][:40]!r}")
     decimal = args.decimal or _decimal_mark(body, columns, delimiter)
@@ -70,6 +69,35 @@ def _are_names(cells: list[str]) -> bool:
     """A lone cell that starts like a number is more likely a mistyped score than a name."""
     mistyped = all(re.match(r"\s*[-+−$€£(]?[.,]?\d|\s*$", cell) for cell in cells)
     return not mistyped and not any(map(is_number, cells))
+
+
+def _check_first_row(rows: list[Row], columns: list[int], has_header: bool) -> None:
+    """Refuse a title that passes for a header, and numbered or dated columns that pass for scores."""
+    line, cells = rows[0]
+    if has_header and len(cells) > 1 and not "".join(cells[1:]).strip():
+        raise ValueError(
+            f"line {line} ({cells[0][:40]!r}) looks like a title; pass --skip {line}, or --header"
+        )
+    names = [cells[c].strip() for c in columns]
+    if has_header or len(rows) < 2 or len(names) < 2 or not re.fullmatch(r"0|(19|20)\d\d", names[0]):
+        return
+    counts_up = names == [str(int(names[0]) + i) for i in range(len(names))]
+    whole_below = all(row.cells[c].strip().isdecimal() for row in rows[1:] for c in columns)
+    if counts_up and (len(columns) < len(cells) or not whole_below):
+        raise ValueError(
+            f"line {line} counts up from {names[0]}, as a header may; pass --header or --no-header"
+        )
+
+
+def _check_commas_part_cells(rows: list[Row], columns: list[int]) -> None:
+    """No one writes a whole number as 05, so 1,05 is more likely one number than two."""
+    for line, cells in rows:
+        for column in columns:
+            if column and re.fullmatch(r"0\d+", cells[column]) and cells[column - 1][-1:].isdecimal():
+                raise ValueError(
+                    f"line {line}: '{cells[column - 1]},{cells[column]}' may be one number; "
+                    "pass --delimiter ';' for decimal commas, or --delimiter ',' if it is two"
+                )
 
 
 def _columns(wanted: str | None, first: list[str], header: bool | None) -> tuple[list[int], bool]:
