@@ -69,7 +69,9 @@ def log_softmax(
     """
     if theta is temperature is where is bias is dtype is out is None and not return_logsumexp:
         return plain("log_softmax", x, axis)
-    return core("log_softmax", x, axis, Options(theta, temperature, where, bias, dtype), out, return_logsumexp)
+    return core(
+        "log_softmax", x, axis, Options(theta, temperature, where, bias, dtype), out, return_logsumexp
+    )
 
 
 def logsumexp(

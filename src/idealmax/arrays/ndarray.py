@@ -29,11 +29,11 @@ from idealmax.rules.scores import (
 def unwrap(x: Any, axis: Axis, options: Options) -> Scores:
     """Check `x` and the score options, and convert them to plain arrays without copying them."""
     where, bias, dtype = options[2:]
-    unmasked = None
+    masked = None
     if type(x) is not np.ndarray:
         if np.ma.is_masked(x):
-            unmasked = ~x.mask
-        x = np.asarray(x)
+            masked = x.mask
+        x = _as_array(x)
     own = name_of(x.dtype)
     result = dtypes.result_type(own, None if dtype is None else _requested_type(dtype))
     axes = reduced_axes(axis, x.ndim)
@@ -43,12 +43,20 @@ def unwrap(x: Any, axis: Axis, options: Options) -> Scores:
     if where is not None:
         where = np.asarray(where)
         check_where(name_of(where.dtype), where.shape, x.shape)
-    if unmasked is not None:
-        where = unmasked if where is None else unmasked & where
     if bias is not None:
         bias = np.asarray(bias)
         check_bias(name_of(bias.dtype), bias.shape, x.shape)
-    return Scores(x, axes, scale, name == "temperature", where, bias, dtypes.working_type(own, result), result)
+    return Scores(
+        x, axes, scale, name == "temperature", where, bias, dtypes.working_type(own, result), result, masked
+    )
+
+
+def _as_array(x: Any) -> NDArray[Any]:
+    array = np.asarray(x)
+    python_numbers = (
+        array.dtype == object and not hasattr(x, "dtype") and all(isinstance(v, Real) for v in array.flat)
+    )
+    return array.astype(np.float64) if python_numbers else array  # such as integers beyond 64 bits
 
 
 def _requested_type(dtype: Any) -> str:
@@ -93,7 +101,9 @@ def core(name: str, x: Any, axis: Axis, options: Options, out: Any, flag: bool) 
     if out is None:
         return function(scores, flag)
     shape = scores.x.shape
-    _check_out(out, per_slice_shape(shape, scores.axes, flag) if name == "logsumexp" else shape, scores.result)
+    _check_out(
+        out, per_slice_shape(shape, scores.axes, flag) if name == "logsumexp" else shape, scores.result
+    )
     target = np.asarray(out)
     direct = chosen.WRITES_IN_PLACE and not _clobbers(target, scores)
     result = function(scores, flag, target) if direct else function(scores, flag)
@@ -107,7 +117,9 @@ def _check_out(out: Any, shape: Shape, result: str) -> None:
     if not isinstance(out, np.ndarray):
         raise TypeError(f"out must be a NumPy array, not {type(out).__name__}")
     if name_of(out.dtype) != result:
-        raise TypeError(f"out has type {out.dtype}, but the result is {named(result)}; set dtype to change that")
+        raise TypeError(
+            f"out has type {out.dtype}, but the result is {named(result)}; set dtype to change that"
+        )
     if out.shape != shape:
         raise ValueError(f"out has shape {out.shape}, but the result has shape {shape}")
     if not out.flags.writeable:
@@ -122,7 +134,12 @@ def _clobbers(out: NDArray[Any], scores: Scores) -> bool:
     x = scores.x
     if out is x or not np.may_share_memory(out, x):
         return False
-    return (out.shape, out.strides, out.dtype, out.ctypes.data) != (x.shape, x.strides, x.dtype, x.ctypes.data)
+    return (out.shape, out.strides, out.dtype, out.ctypes.data) != (
+        x.shape,
+        x.strides,
+        x.dtype,
+        x.ctypes.data,
+    )
 
 
 def shortcut(name: str, x: NDArray[Any], axis: int) -> Callable[[NDArray[Any]], Any]:

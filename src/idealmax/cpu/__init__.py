@@ -1,7 +1,73 @@
-"""The compiled backend. Until its kernels exist, it hands every call to the portable path."""
+"""The compiled backend, for NumPy arrays that are not empty: vector kernels on Numba."""
 
-from importlib import import_module
+from idealmax.cpu.calls.core import log_softmax, logsumexp, shortcut, softmax
+from idealmax.cpu.calls.losses import (
+    cross_entropy,
+    entropy,
+    grad_cross_entropy,
+    grad_entropy,
+    grad_kl_divergence,
+    grad_kl_divergence_y,
+    grad_soft_cross_entropy,
+    kl_divergence,
+    soft_cross_entropy,
+)
+from idealmax.cpu.calls.maps import (
+    entmax15,
+    grad_entmax15,
+    grad_jacobian,
+    grad_log_softmax,
+    grad_logcumsumexp,
+    grad_logsumexp,
+    grad_softmax,
+    grad_sparsemax,
+    logcumsumexp,
+    sparsemax,
+)
+from idealmax.cpu.calls.segments import (
+    grad_segment_log_softmax,
+    grad_segment_logsumexp,
+    grad_segment_softmax,
+    segment_log_softmax,
+    segment_logsumexp,
+    segment_softmax,
+)
+from idealmax.cpu.calls.selection import grad_top_k, sample, top_k
 
+WRITES_IN_PLACE = True
 
-def __getattr__(name: str) -> object:
-    return getattr(import_module("idealmax.portable"), name)
+__all__ = [
+    "WRITES_IN_PLACE",
+    "cross_entropy",
+    "entmax15",
+    "entropy",
+    "grad_cross_entropy",
+    "grad_entmax15",
+    "grad_entropy",
+    "grad_jacobian",
+    "grad_kl_divergence",
+    "grad_kl_divergence_y",
+    "grad_log_softmax",
+    "grad_logcumsumexp",
+    "grad_logsumexp",
+    "grad_segment_log_softmax",
+    "grad_segment_logsumexp",
+    "grad_segment_softmax",
+    "grad_soft_cross_entropy",
+    "grad_softmax",
+    "grad_sparsemax",
+    "grad_top_k",
+    "kl_divergence",
+    "log_softmax",
+    "logcumsumexp",
+    "logsumexp",
+    "sample",
+    "segment_log_softmax",
+    "segment_logsumexp",
+    "segment_softmax",
+    "shortcut",
+    "soft_cross_entropy",
+    "softmax",
+    "sparsemax",
+    "top_k",
+]

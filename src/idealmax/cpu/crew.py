@@ -9,7 +9,19 @@ import os
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from idealmax.cpu.simd import Pointer, Value, Variable, call_c, constant, loop, pause, repeat, routine, stack, when
+from idealmax.cpu.simd import (
+    Pointer,
+    Value,
+    Variable,
+    call_c,
+    constant,
+    loop,
+    pause,
+    repeat,
+    routine,
+    stack,
+    when,
+)
 from idealmax.cpu.simd.entry import data_address
 from idealmax.cpu.simd.memory import LINE
 
@@ -66,7 +78,9 @@ def _await(counter: Pointer, wanted: Value) -> None:
                 call_c("sched_yield")
 
 
-def run_shared(board: Pointer, threads: Value, arguments: Pointer, work: Callable[[Pointer, Share], None]) -> None:
+def run_shared(
+    board: Pointer, threads: Value, arguments: Pointer, work: Callable[[Pointer, Share], None]
+) -> None:
     """Run `work` on this thread and on the helpers that come in time. If the board is taken, run it alone."""
 
     def body(arguments: Value, counters: Value, thread: Value) -> None:

@@ -38,4 +38,5 @@ def merged(x: NDArray[Any], axes: Sequence[int], strides: Sequence[Sequence[int]
         if dimensions and all(joins(dimensions[-1], inner, operand) for operand in range(len(strides))):
             inner = Dimension(dimensions.pop().size * inner.size, inner.strides)
         dimensions.append(inner)
-    return dimensions or [Dimension(1, (0,) * len(strides))]
+    # A slice of one entry may still have several draws or segments along its axis.
+    return dimensions or [Dimension(1, tuple(own[axes[0]] if axes else 0 for own in strides))]

@@ -62,7 +62,11 @@ def work(variant: Variant, addresses: Pointer, share: Share) -> None:
 class _Job:
     def __init__(self, variant: Variant, addresses: Pointer, share: Share) -> None:
         self.variant, self.share, self.tiles = variant, share, TILES[variant.layout].each_of
-        table, fields, columns = Pointer.at(addresses.word(0)), len(Geometry._fields), 1 + len(variant.operands)
+        table, fields, columns = (
+            Pointer.at(addresses.word(0)),
+            len(Geometry._fields),
+            1 + len(variant.operands),
+        )
         self.geometry = geometry = Geometry(*(table.word(field) for field in range(fields)))
         across, *along = (
             [table.word(fields + row * columns + column) for column in range(columns)]
@@ -70,14 +74,21 @@ class _Job:
         )
         self.size, self.outer = across[0], table + 8 * (fields + (1 + variant.depth) * columns)
         self.views = [
-            View(operand, Pointer.at(addresses.word(HEADER + i)), across[1 + i], [(d[0], d[1 + i]) for d in along])
+            View(
+                operand,
+                Pointer.at(addresses.word(HEADER + i)),
+                across[1 + i],
+                [(d[0], d[1 + i]) for d in along],
+            )
             for i, operand in enumerate(variant.operands)
         ]
         workspace = (addresses.word(2) + (LINE - 1)) & -LINE
         own = workspace + share.thread * geometry.scratch_bytes
-        self.scratch = Pointer.at(select(geometry.scratch_bytes > STACK_BYTES, own, stack(STACK_BYTES).address()))
+        self.scratch = Pointer.at(
+            select(geometry.scratch_bytes > STACK_BYTES, own, stack(STACK_BYTES).address())
+        )
         self.shared = workspace + geometry.threads * geometry.scratch_bytes
-        scalars = {v.operand.name: v.origin.load("float64") for v in self.views if v.operand.role == "scalar"}
+        scalars = {v.operand.name: v.load(v.origin) for v in self.views if v.operand.role == "scalar"}
         self.kernel: Kernel = variant.kernel(variant, scalars)
 
     def block(self, index: Value) -> Block:
@@ -90,10 +101,14 @@ class _Job:
             walk.set((rest // row.word(0), tuple(s + digit * row.word(1 + i) for i, s in enumerate(sums))))
         *offsets, number = walk.get()[1]
         first, stop = number * geometry.width, minimum((number + 1) * geometry.width, self.size)
-        if self.variant.layout == "columns":  # the last block needs a full tile, and takes it from the one before
+        if (
+            self.variant.layout == "columns"
+        ):  # the last block needs a full tile, and takes it from the one before
             latest = self.size - self.variant.lanes
             first, stop = minimum(first, latest), select(stop < self.size, minimum(stop, latest), stop)
-        views = {v.operand.name: v.moved(o + first * v.across) for v, o in zip(self.views, offsets, strict=True)}
+        views = {
+            v.operand.name: v.moved(o + first * v.across) for v, o in zip(self.views, offsets, strict=True)
+        }
         return Block(self.variant, geometry, self.kernel, views, stop - first, self.scratch)
 
     def run_whole(self) -> None:
@@ -115,7 +130,7 @@ class _Job:
         team, merged = geometry.team == 1, Variable(constant(-1, "int64"))
         tasks_per_block = select(team, geometry.parts, 1)
         tasks = geometry.blocks * tasks_per_block
-        totals = self.scratch + geometry.panels_bytes
+        totals = self.scratch + geometry.states_offset
         for phase in loop(0, 1 + geometry.team):
             for task in self.share.claims(phase, tasks, wait=team & (phase == 0)):
                 index, first = task // tasks_per_block, task % tasks_per_block
@@ -137,9 +152,16 @@ class _Job:
             first, stop = ((part + k) * geometry.pieces // geometry.parts for k in (0, 1))
             for piece in loop(first, stop):
                 start, end = (((piece + k) * geometry.n // geometry.pieces) & -PIECE_STEP for k in (0, 1))
-                yield part, piece > first, start, select(piece + 1 == geometry.pieces, geometry.n, end) - start
+                yield (
+                    part,
+                    piece > first,
+                    start,
+                    select(piece + 1 == geometry.pieces, geometry.n, end) - start,
+                )
 
-    def _reduce_parts(self, block: Block, parts: tuple[Value, Value], states: Pointer, totals: Pointer) -> _States:
+    def _reduce_parts(
+        self, block: Block, parts: tuple[Value, Value], states: Pointer, totals: Pointer
+    ) -> _States:
         for part, continues, start, n in self._pieces(parts):
             for tile in self.tiles(block, start, n, True, False):
                 theta = self.kernel.theta(tile)

@@ -54,7 +54,9 @@ def nearest_log2_ratio(a: Value, b: Value) -> Value:
     """A whole number within 0.59 of `log2(a/b)`, for a ≥ b > 0: a float's bits are nearly its logarithm."""
     floats = FLOATS[a.kind]
     difference = a.bits() - b.bits() + 2 ** (floats.fraction_bits - 1)
-    whole = (difference >> floats.fraction_bits) & (2 * floats.bias + 1)  # masked, the shift need not be signed
+    whole = (difference >> floats.fraction_bits) & (
+        2 * floats.bias + 1
+    )  # masked, the shift need not be signed
     return (whole | a.full(floats.rounder).bits()).view(a.kind) - floats.rounder
 
 

@@ -12,6 +12,14 @@ from idealmax.cpu.theta import Theta
 from idealmax.cpu.tiles.tile import Fetch, Tile
 from idealmax.cpu.variant import Role, Variant
 
+ROLES: dict[str, Role] = {
+    "scale": "scalar",
+    "any_scale": "slice",
+    "y": "write",
+    "result": "slice",
+    "seed": "slice",
+}
+"""`result` has a value per slice. So has `seed`, the gradient for such a result."""
 RESULT_BITS = {"float16": 11, "bfloat16": 11, "float32": 24, "float64": 53}
 
 
@@ -23,14 +31,21 @@ class Kernel:
     """
 
     streams: tuple[str, ...] = ("x",)
-    """The entries that passes load. The output may take the place of the first."""
-    roles: ClassVar[dict[str, Role]] = {"y": "write"}
-    """The operands that are not read entry by entry."""
+    """The entries that passes load, of those that the call has. The output may take the place of the first."""
+    roles: ClassVar[dict[str, Role]] = {}
+    """The operands that are not read entry by entry, beside those in `ROLES`."""
     splits: ClassVar[bool] = True
     """Whether `merge` exists."""
     stashes: ClassVar[bool] = False
     """Whether the passes would like a place to keep a value per entry."""
     in_float64: ClassVar[bool] = False
+    longest_panel: ClassVar[float] = INF
+    """Longer slices are walked as rows, whatever their strides."""
+    spare_panel: ClassVar[bool] = False
+    one_row: ClassVar[bool] = False
+    """Whether rows must come one to a tile, as scans need."""
+    folds_whole_rows: ClassVar[bool] = False
+    """Whether a sum may run over more than a piece."""
 
     def __init__(self, variant: Variant, scalars: dict[str, Value]) -> None:
         self.variant, self.scalars, self.kind = variant, scalars, variant.kind
@@ -50,17 +65,21 @@ class Kernel:
         """`x + bias`, and −inf where the entry is excluded. Other streams come as they are."""
         if stream != "x":
             return fetch(stream, self.kind)
-        return self.with_options(fetch, "x", "where")
+        return self.with_options(fetch, "x")
 
-    def with_options(self, fetch: Fetch, name: str, where: str) -> Value:
+    def with_options(self, fetch: Fetch, name: str) -> Value:
         x = fetch(name, self.variant.work)
         if self.has("bias"):
             x = x + fetch("bias", self.variant.work)
         x = x.to(self.kind)
-        return select(fetch(where, "bool"), x, -INF) if self.has(where) else x
+        if self.has("masked"):
+            x = select(fetch("masked", "bool"), -INF, x)
+        return select(fetch("where", "bool"), x, -INF) if self.has("where") else x
 
     def theta(self, tile: Tile) -> Theta:
-        return self.shared_theta or Theta.general(self.kind, tile.take("any_scale", "float64"), self.reciprocal)
+        return self.shared_theta or Theta.general(
+            self.kind, tile.take("any_scale", "float64"), self.reciprocal
+        )
 
     def shift(self, theta: Theta, peak: Value) -> Shift:
         return Shift.at(peak, theta, self.coefficients)

@@ -31,7 +31,7 @@ _runs: dict[tuple[Any, ...], Run] = {}
 
 def operands(scores: Scores) -> Arrays:
     """x and the score options, by the names that kernels know."""
-    x, _, scale, _, where, bias, _, _ = scores
+    x, _, scale, _, where, bias, _, _, masked = scores
     arrays = {"x": x}
     if type(scale) is float:
         arrays["scale" if _LOWEST <= scale <= _HIGHEST else "any_scale"] = np.array(scale)
@@ -39,25 +39,31 @@ def operands(scores: Scores) -> Arrays:
         arrays["any_scale"] = scale.reshape((1,) * (x.ndim - scale.ndim) + scale.shape)
     if where is not None:
         arrays["where"] = where
+    if masked is not None:
+        arrays["masked"] = masked
     if bias is not None:
         arrays["bias"] = bias
     return arrays
 
 
-def launch(kernel: type[Kernel], scores: Scores, more: Arrays, *flags: str) -> None:
-    """Run `kernel` on the scores and on `more` operands. x must not be empty."""
+def launch(kernel: type[Kernel], scores: Scores, more: Arrays, *flags: str, room: int = 0) -> None:
+    """Run `kernel` on the scores and on `more` operands. x must not be empty. Each thread gets `room` bytes."""
     arrays = operands(scores) | more
-    prepared(kernel, scores, arrays, (*flags, "reciprocal") if scores.reciprocal else flags)(*arrays.values())
+    prepared(kernel, scores, arrays, (*flags, "reciprocal") if scores.reciprocal else flags, room)(
+        *arrays.values()
+    )
 
 
-def prepared(kernel: type[Kernel], scores: Scores, arrays: Arrays, flags: tuple[str, ...]) -> Run:
+def prepared(
+    kernel: type[Kernel], scores: Scores, arrays: Arrays, flags: tuple[str, ...], room: int = 0
+) -> Run:
     layouts = [(name, array.shape, array.strides, array.dtype) for name, array in arrays.items()]
-    key = (kernel, flags, scores.axes, scores.result, *layouts)
+    key = (kernel, flags, room, scores.axes, scores.work, scores.result, *layouts)
     run = _runs.get(key)
     if run is None:
         if len(_runs) >= MOST_PLANS:
             _runs.clear()
-        plan = Plan(kernel, flags, scores, arrays)
+        plan = Plan(kernel, flags, room, scores, arrays)
         run = _runs[key] = _with_copies(plan, scores, arrays) or _direct(plan)
     return run
 
@@ -96,21 +102,27 @@ def _with_copies(plan: Plan, scores: Scores, arrays: Arrays) -> Run | None:
                 shapes[operand.name] = shape
     if not shapes:
         return None
-    names, back, bare = list(arrays), np.argsort(order), scores._replace(x=None, scale=None, where=None, bias=None)
+    names, back, bare = (
+        list(arrays),
+        np.argsort(order),
+        scores._replace(x=None, scale=None, where=None, bias=None, masked=None),
+    )
     outputs = [operand.name for operand in variant.operands if operand.role == "write" and operand.nested]
 
     def run(*given: NDArray[Any]) -> None:
         originals = dict(zip(names, given, strict=True))
         copies = dict(originals)
         for name, shape in shapes.items():
-            dtype, first = originals[name].dtype, variant.kernel.streams[0]
+            dtype, first = originals[name].dtype, variant.streams[0]
             if name in outputs and shapes.get(first) == shape and copies[first].dtype == dtype:
                 copies[name] = copies[first]
             else:
                 copies[name] = np.empty(shape, dtype).transpose(back)
                 if name not in outputs:
                     copies[name][...] = originals[name]
-        prepared(variant.kernel, bare._replace(x=copies["x"]), copies, variant.flags)(*copies.values())
+        prepared(variant.kernel, bare._replace(x=copies["x"]), copies, variant.flags, plan.room)(
+            *copies.values()
+        )
         for name in outputs:
             originals[name][...] = copies[name]
 

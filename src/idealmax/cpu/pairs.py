@@ -34,6 +34,10 @@ class Pair(NamedTuple):
         """The nearest float. An infinite `hi` leaves `lo` meaningless."""
         return select(abs(self.hi) < INF, self.hi + self.lo, self.hi)
 
+    def wide(self) -> Value:
+        """The nearest float64."""
+        return self.hi.to("float64") + self.lo.to("float64")
+
     def normalised(self) -> Pair:
         return ordered_sum(self.hi, self.lo)
 
@@ -61,6 +65,11 @@ class Pair(NamedTuple):
     def apply(self, x: Value) -> Value:
         """`x` times this number, rounded once."""
         return fma(x, self.hi, x * self.lo)
+
+
+def product(weight: Value, x: Value) -> Value:
+    """`weight·x`, where a weight of 0 makes 0 of any x."""
+    return select(weight == 0, 0, weight * x)
 
 
 def exact_sum(a: Value, b: Value) -> Pair:

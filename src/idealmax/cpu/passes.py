@@ -26,15 +26,24 @@ class Mass(NamedTuple):
     total: Pair | None
     apart: TopAndRest | None
 
+    def sum(self) -> Pair:
+        return self.total or self.apart.rest.plus(self.apart.top)  # type: ignore[union-attr]
+
+    def spoilage(self) -> Value:
+        """NaN in a NaN slice, else 0."""
+        return self.sum().hi * 0
+
     def weight(self) -> Pair:
         """What turns an exponential into a probability."""
-        total = self.total or self.apart.rest.plus(self.apart.top)  # type: ignore[union-attr]
+        total = self.sum()
         return Pair(select(total.hi == 0, 1, total.hi), total.lo).reciprocal()
 
     def log_total(self, shift: Shift) -> Pair:
         """`log Σ exp(θ·(x − peak))`, or 0 if no entry is live."""
-        assert self.apart is not None
-        return log1p_ratio(self.apart.rest, shift.peak_exp())
+        top = shift.peak_exp()
+        if self.apart is None:  # good to an absolute error only
+            return log1p_ratio(self.sum().plus(top.scaled(-1)).normalised(), top)
+        return log1p_ratio(self.apart.rest, top)
 
     def logsumexp(self, shift: Shift) -> Value:
         theta, logarithm = shift.theta, self.log_total(shift)
@@ -71,7 +80,9 @@ def weigh(
     peak = find_peak(tile, theta)
     shift = kernel.shift(theta, peak)
     group = UNROLL if kernel.bits < 24 else 2  # one rounded add is what the error bound has room for
-    reducer = Together(Sum(group) if total else None, SumBesideTop(group) if apart else None, also and also[0])
+    reducer = Together(
+        Sum(group) if total else None, SumBesideTop(Sum(group)) if apart else None, also and also[0]
+    )
 
     def step(at: Cursor) -> tuple[Any, ...]:
         at.prefetch()
@@ -85,20 +96,35 @@ def weigh(
     return Mass(peak, summed, beside), more
 
 
+def probabilities(kernel: Kernel, theta: Theta, mass: Mass, own: Mass | None) -> Callable[[Cursor], Value]:
+    """The softmax at a cursor, after `weigh`. Stashed exponentials stand under their `own` piece's shift."""
+    shift, weight, power = kernel.shift(theta, mass.peak), mass.weight(), None
+    if own is not None:
+        factor, power = shift.conversion(kernel.shift(theta, own.peak))
+        weight = weight.times(factor)
+
+    def at_cursor(at: Cursor) -> Value:
+        p = at(weight).apply(at("stash") if kernel.variant.stashes else exponentials(at, shift))
+        return p if power is None else p * at(power)
+
+    return at_cursor
+
+
 class Merger(NamedTuple):
     """How two states become one: the sums of the one with the lower peak are brought to the other's shift."""
 
     swapped: Value
-    upper: Shift
-    lower: Shift
+    drop: Value
+    """The lower peak's score less the higher's."""
     factor: Pair
     power: Value
 
     @staticmethod
     def of(kernel: Kernel, theta: Theta, a: Mass, b: Mass) -> Merger:
         swapped = b.peak > a.peak
-        upper, lower = (kernel.shift(theta, peak) for peak in either(swapped, (b.peak, a.peak), (a.peak, b.peak)))
-        return Merger(swapped, upper, lower, *upper.conversion(lower))
+        higher, lower = either(swapped, (b.peak, a.peak), (a.peak, b.peak))
+        shift = kernel.shift(theta, higher)
+        return Merger(swapped, shift.gap(lower), *shift.conversion(kernel.shift(theta, lower)))
 
     def order(self, a: Any, b: Any) -> tuple[Any, Any]:
         """The one that goes with the higher peak first."""

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from idealmax.cpu.crew import MOST_THREADS
 from idealmax.cpu.dimensions import broadcast_strides, joins, merged
 from idealmax.cpu.driver import PIECE_STEP
-from idealmax.cpu.kernel import Kernel
+from idealmax.cpu.kernel import ROLES, Kernel
 from idealmax.cpu.simd import Format, target
 from idealmax.cpu.simd.memory import LINE
 from idealmax.cpu.tiles.rows import stash_output
@@ -44,6 +44,8 @@ THREAD_BYTES = 32 * 1024
 WAKE_BYTES = 512 * 1024
 """Less work is over before a sleeping helper could join in."""
 SCRATCH_BYTES = 6 * 2**20
+ROOM_BYTES = 13 * 2**20
+"""What all threads together may have of the scratch that kernels ask for themselves."""
 
 
 def _ceil(a: int, b: int) -> int:
@@ -59,12 +61,19 @@ class Plan:
     """How a kernel runs on arrays with given shapes, strides and types. It keeps none of them."""
 
     def __init__(
-        self, kernel: type[Kernel], flags: tuple[str, ...], scores: Scores, arrays: dict[str, NDArray[Any]]
+        self,
+        kernel: type[Kernel],
+        flags: tuple[str, ...],
+        room: int,
+        scores: Scores,
+        arrays: dict[str, NDArray[Any]],
     ) -> None:
-        x = scores.x
+        x, self.room = scores.x, _ceil(room, LINE) * LINE
         kept = [axis for axis in range(x.ndim) if axis not in scores.axes]
-        roles = [_role(kernel, name) for name in arrays]
-        strides = [_strides(a, role, x.ndim, scores.axes) for a, role in zip(arrays.values(), roles, strict=True)]
+        roles = [kernel.roles.get(name) or ROLES.get(name, "read") for name in arrays]
+        strides = [
+            _strides(a, role, x.ndim, scores.axes) for a, role in zip(arrays.values(), roles, strict=True)
+        ]
         self.outer, self.along = merged(x, kept, strides), merged(x, scores.axes, strides)
         self.n = prod(dimension.size for dimension in self.along)
         kind = "float64" if kernel.in_float64 else scores.work
@@ -86,7 +95,18 @@ class Plan:
             stashes = self.n <= ROW_PIECE * MOST_PARTS or not split
         depth = len(self.along) if any(operand.nested for operand in operands) else 1
         self.variant = Variant(
-            kernel, flags, scores.work, kind, scores.result, layout, lanes, group, split, stashes, depth, operands
+            kernel,
+            flags,
+            scores.work,
+            kind,
+            scores.result,
+            layout,
+            lanes,
+            group,
+            split,
+            stashes,
+            depth,
+            operands,
         )
         self.most_threads = max(1, min(MOST_THREADS, self.bytes // THREAD_BYTES))
         self.wakes = self.bytes >= WAKE_BYTES
@@ -95,6 +115,8 @@ class Plan:
         """The layout, and which outer dimension blocks run across."""
         innermost = self.outer[-1]
         interleaved = innermost.size > 1 and 0 < abs(innermost.strides[0]) < abs(self.along[-1].strides[0])
+        if self.n > kernel.longest_panel:
+            return "rows", len(self.outer) - 1
         if self.n <= SHORT:
             if innermost.size >= native:
                 return "columns" if interleaved else "short", len(self.outer) - 1
@@ -129,11 +151,11 @@ class Plan:
         others = prod(dimension.size for dimension in self.outer) // size
         fair = _ceil(size, _ceil(2 * threads, others)) if threads > 1 and not variant.split else size
         if variant.layout == "rows":
-            tile = 1 if variant.split else max(1, min(fitting, variant.lanes, fair))
+            tile = 1 if variant.one_row else max(1, min(fitting, variant.lanes, fair))
             return tile, tile * max(1, min(fitting, fair) // tile)
         if variant.layout == "columns":
             room = SCRATCH_BYTES // (1 if variant.split else threads) // 4
-            fitting = max(fitting, min(RUN_BYTES, room // longest // len(variant.kernel.streams)) // self.itemsize)
+            fitting = max(fitting, min(RUN_BYTES, room // longest // len(variant.panels)) // self.itemsize)
         else:
             fitting //= 2
         return variant.lanes, max(2, _ceil(min(fitting, fair), variant.lanes)) * variant.lanes
@@ -155,17 +177,22 @@ class Plan:
             panels = tile_width * panel * scratched
         else:  # an odd number of lines keeps the panels in different cache sets
             panel = (_ceil(longest * variant.lanes * self.itemsize, LINE) | 1) * LINE
-            panels = tiles * len(variant.kernel.streams) * panel
+            panels = tiles * len(variant.panels) * panel
         part = _ceil(tiles * variant.lanes * STATE_BYTES, LINE) * LINE * variant.split
-        threads = max(1, min(threads, blocks * parts, SCRATCH_BYTES // (panels + (1 + parts) * part + 1)))
+        threads = min(threads, blocks * parts, SCRATCH_BYTES // (panels + (1 + parts) * part + 1))
+        threads = max(1, min(threads, ROOM_BYTES // (self.room + 1)))
         team = parts > 1 and blocks < 4 * threads and blocks % threads != 0
         team = team and blocks * parts * part <= SCRATCH_BYTES // 4
-        scratch = panels + (1 + parts * (not team)) * part
-        workspace = (threads * scratch + team * blocks * parts * part + LINE) * (team or scratch > STACK_BYTES)
+        scratch = panels + self.room + (1 + parts * (not team)) * part
+        workspace = (threads * scratch + team * blocks * parts * part + LINE) * (
+            team or scratch > STACK_BYTES
+        )
 
-        batch = max(1, min(TASK_BYTES * blocks // self.bytes, blocks // (8 * threads))) if threads > 1 else blocks
+        batch = (
+            max(1, min(TASK_BYTES * blocks // self.bytes, blocks // (8 * threads))) if threads > 1 else blocks
+        )
         head = Geometry(
-            self.n, width, tile_width, blocks, batch, pieces, parts, team, threads, panel, panels, part, scratch,
+            self.n, width, tile_width, blocks, batch, pieces, parts, team, threads, panel, panels, panels + self.room, part, scratch,
             len(outer),
         )  # fmt: skip
         numbers = [*head]
@@ -174,10 +201,6 @@ class Plan:
         for row in reversed(outer):
             numbers += row
         return np.array(numbers, np.int64), threads, workspace
-
-
-def _role(kernel: type[Kernel], name: str) -> Role:
-    return {"scale": "scalar", "any_scale": "slice", **kernel.roles}.get(name, "read")  # type: ignore[return-value]
 
 
 def _strides(array: NDArray[Any], role: Role, ndim: int, axes: tuple[int, ...]) -> list[int]:

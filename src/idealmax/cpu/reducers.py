@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 from idealmax.cpu.pairs import INF, Pair
-from idealmax.cpu.simd import Value, maximum, minimum
+from idealmax.cpu.simd import Value, leaves, mapped, maximum, minimum, select, split
 
 T = TypeVar("T")
 
@@ -36,6 +36,17 @@ class Reducer:
     def merge(self, a: Any, b: Any) -> Any:
         raise NotImplementedError
 
+    def across(self, state: Any, lanes: int = 0) -> Any:
+        """Merge the halves of a state until it has `lanes`, or is a scalar."""
+        width = max((value.lanes for value in leaves(state)), default=0)
+        while (width := width // 2) >= max(lanes, 1):
+            state = self.merge(*split(state, width))
+        return state if lanes else mapped(lambda value: value.lane(0), state)
+
+    def tidy(self, state: Any) -> Any:
+        """The same state, fit for many more terms."""
+        return state
+
 
 class Max(Reducer):
     """The largest term. In a slice with a NaN it may be any."""
@@ -45,6 +56,32 @@ class Max(Reducer):
 
     def merge(self, a: Value, b: Value) -> Value:
         return maximum(a, b)
+
+
+class Min(Reducer):
+    def neutral(self, zero: Value) -> Value:
+        return zero.full(INF)
+
+    def merge(self, a: Value, b: Value) -> Value:
+        return minimum(a, b)
+
+
+class Add(Reducer):
+    """A plain sum, for counts below 2^24, and for terms wider than the result."""
+
+    def merge(self, a: Value, b: Value) -> Value:
+        return a + b
+
+
+class Spoilage(Reducer):
+    """NaN if any term is, and else 0: what a dead entry's gradient should be. Terms come from `term`."""
+
+    @staticmethod
+    def term(x: Value) -> Value:
+        return select(x != x, x.bits().full(-1), 0).view(x.kind)
+
+    def merge(self, a: Value, b: Value) -> Value:
+        return (a.bits() | b.bits()).view(a.kind)
 
 
 @dataclass(frozen=True)
@@ -64,27 +101,36 @@ class Sum(Reducer):
     def merge(self, a: Any, b: Any) -> Any:
         return a.plus(b)
 
+    def tidy(self, state: Any) -> Any:
+        return state.normalised()
+
 
 class TopAndRest(NamedTuple):
     top: Value
     rest: Pair
 
 
-class SumBesideTop(Sum):
+@dataclass(frozen=True)
+class SumBesideTop(Reducer):
     """The largest of non-negative terms and the sum of the others, which keeps its digits however small."""
 
+    sum: Reducer
+
     def start(self, zero: Value) -> TopAndRest:
-        return TopAndRest(zero, Pair(zero, zero))
+        return TopAndRest(zero, self.sum.start(zero))
 
     def add(self, state: TopAndRest, terms: Sequence[Value]) -> TopAndRest:
         top, others = state.top, []
         for term in terms:
             others.append(minimum(top, term))  # a NaN goes to the sum
             top = maximum(term, top)
-        return TopAndRest(top, super().add(state.rest, others))
+        return TopAndRest(top, self.sum.add(state.rest, others))
 
     def merge(self, a: TopAndRest, b: TopAndRest) -> TopAndRest:
-        return self.add(TopAndRest(a.top, a.rest.plus(b.rest)), [b.top])
+        return self.add(TopAndRest(a.top, self.sum.merge(a.rest, b.rest)), [b.top])
+
+    def tidy(self, state: TopAndRest) -> TopAndRest:
+        return TopAndRest(state.top, self.sum.tidy(state.rest))
 
 
 class Together(Reducer):
@@ -104,3 +150,6 @@ class Together(Reducer):
 
     def merge(self, a: Any, b: Any) -> tuple[Any, ...]:
         return tuple(member and member.merge(a[i], b[i]) for i, member in enumerate(self.members))
+
+    def tidy(self, state: Any) -> tuple[Any, ...]:
+        return tuple(member and member.tidy(state[i]) for i, member in enumerate(self.members))

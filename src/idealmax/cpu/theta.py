@@ -17,10 +17,13 @@ class Oddities(NamedTuple):
     """What a θ that is negative, zero, infinite, huge or tiny needs in addition."""
 
     sign: Value
+    """1, −1, or 0 where θ is."""
     ceiling: Value
     """The largest float where θ is 0, so that +inf is an entry like any other; else +inf."""
     stretch: tuple[Value, ...]
     """Powers of two, too large together to be one float. Where θ is 0 or infinite they saturate every gap."""
+    infinite: Value
+    """1 where θ is infinite, else 0."""
     reorients: Value
     """Whether `sign` or `ceiling` matters in any lane."""
     stretches: Value
@@ -48,7 +51,9 @@ class Theta(NamedTuple):
         """From any float64 θ, or temperature if `reciprocal`."""
         floats = FLOATS[kind]
         significand, exponent = _decompose(abs(scale))
-        if reciprocal:  # keep θ's significand at 1 or above: what overflows in stretching is then out of range
+        if (
+            reciprocal
+        ):  # keep θ's significand at 1 or above: what overflows in stretching is then out of range
             significand, exponent = significand * 0.5, -1 - exponent
         stretched = abs(exponent) > ORDINARY
         theta = Theta.ordinary(kind, select(stretched, significand, abs(scale)), reciprocal)
@@ -58,16 +63,32 @@ class Theta(NamedTuple):
             stretch.append(power_of_two(step))
             remaining = remaining - step
         negative, zero = scale < 0, scale == (INF if reciprocal else 0)
-        sign = select(negative, constant(-1, kind), 1)
+        sign = select(negative, -1, (~zero).to(kind))
         ceiling = select(zero, constant(floats.largest, kind), INF)
-        odd = Oddities(sign, ceiling, tuple(stretch), (negative | zero).any(), stretched.any())
+        odd = Oddities(
+            sign,
+            ceiling,
+            tuple(stretch),
+            (exponent > 2048).to(kind),
+            (negative | zero).any(),
+            stretched.any(),
+        )
         return theta._replace(odd=odd)
 
     def orient(self, x: Value) -> Value:
-        """The entries as a positive θ would need them: negated for softmin, while dead ones stay dead."""
+        """The entries as a positive θ would need them: negated for softmin, all 0 for θ = 0. Dead ones stay dead."""
         if (odd := self.odd) is None:
             return x
-        return rarely(odd.reorients, lambda: select(x == -INF, x, minimum(odd.ceiling, x * odd.sign)), x)
+        return rarely(odd.reorients, lambda: select(x == -INF, x, minimum(odd.ceiling, x) * odd.sign), x)
+
+    def times(self, x: Value) -> Value:
+        """`θ·x`, where an infinite θ leaves 0 as it is."""
+        x = x if self.value is None else x * self.value.hi
+        if (odd := self.odd) is None:
+            return x
+        return rarely(
+            odd.reorients | odd.stretches, lambda: minimum(odd.ceiling, self.stretched(x)) * odd.sign, x
+        )
 
     def stretched(self, x: Value) -> Value:
         for factor in self.odd.stretch if self.odd else ():

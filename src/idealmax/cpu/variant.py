@@ -18,7 +18,7 @@ Access = Literal["unit", "zero", "strided"]
 STACK_BYTES = 32 * 1024
 """A thread that needs no more scratch than this has it on its stack, which spares small calls an allocation."""
 
-STATE_BYTES = 80
+STATE_BYTES = 112
 """Room for one slice's mergeable state."""
 
 HEADER = 3
@@ -55,6 +55,19 @@ class Variant(NamedTuple):
     """Dimensions in a slice."""
     operands: tuple[Operand, ...]
 
+    @property
+    def streams(self) -> tuple[str, ...]:
+        names = {operand.name for operand in self.operands}
+        return tuple(stream for stream in self.kernel.streams if stream in names)
+
+    @property
+    def panels(self) -> tuple[str, ...]:
+        return self.streams + ("spare",) * self.kernel.spare_panel
+
+    @property
+    def one_row(self) -> bool:
+        return self.layout == "rows" and (self.split or self.kernel.one_row)
+
 
 N = TypeVar("N")
 
@@ -81,8 +94,9 @@ class Geometry(NamedTuple, Generic[N]):
     """1 if threads share the parts of a block, 0 if each block belongs to one."""
     threads: N
     panel_bytes: N
-    panels_bytes: N
+    room_offset: N
+    states_offset: N
     part_bytes: N
     scratch_bytes: N
-    """Per thread: the panels, a block's merged states, and its parts' states unless a team shares them."""
+    """Per thread: the panels, the kernel's room, a block's merged states, and its parts' states unless a team shares them."""
     rank: N

@@ -33,8 +33,8 @@ def naive(x: Array, axis: Axis = -1, *, theta: float | Array | None = None) -> N
         if scores.scale is not None:
             scaled = scaled * np.asarray(scores.scale).astype(scores.result)
         exponentials = np.exp(scaled)
-        if scores.where is not None:
-            exponentials = np.where(scores.where, exponentials, np.zeros_like(exponentials))
+        if (kept := scores.kept) is not None:
+            exponentials = np.where(kept, exponentials, np.zeros_like(exponentials))
         return exponentials / exponentials.sum(scores.axes, keepdims=True)
 
 

@@ -35,8 +35,8 @@ def as_slices(scores: Scores) -> Slices:
     if scores.bias is not None:
         with np.errstate(all="ignore"):
             x = x + scores.bias.astype(scores.work)
-    if scores.where is not None:
-        x = np.where(scores.where, x, -np.inf)
+    if (kept := scores.kept) is not None:
+        x = np.where(kept, x, -np.inf)
     scale = 1.0 if scores.scale is None else scores.scale
     if np.any(scale < 0):
         x = np.where((scale < 0) & (x == np.inf), -np.inf, x)

@@ -89,7 +89,7 @@ def explain(
         scaled = np.where(np.isnan(peak), np.nan, scaled)
         exponentials = np.exp(scaled)
         textbook = naive(np.ma.array(scores.astype(call.result), mask=~live), theta=factor)
-    ours = softmax(call.x, None, **{**options, "where": call.where}).ravel()
+    ours = softmax(call.x, None, **{**options, "where": call.kept}).ravel()
     errors = [distance(y.reshape(call.x.shape), x, None, **options).max(initial=0) for y in (ours, textbook)]
     notes = [
         *_edge_notes(scores, factor),

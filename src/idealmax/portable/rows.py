@@ -24,9 +24,9 @@ class Rows:
         self.shape = per_slice_shape(shape, scores.axes)
         self.n = prod(shape[a] for a in scores.axes)
         self._order = (*(a for a in range(len(shape)) if a not in scores.axes), *scores.axes)
-        x, where, bias = (self._spread(a, shape) for a in (scores.x, scores.where, scores.bias))
+        x, where, bias = (self._spread(a, shape) for a in (scores.x, scores.kept, scores.bias))
         scale = self._spread(scores.scale, per_slice_shape(shape, scores.axes, True))
-        self.arranged = scores._replace(x=x, axes=(-1,), scale=scale, where=where, bias=bias)
+        self.arranged = scores._replace(x=x, axes=(-1,), scale=scale, where=where, bias=bias, masked=None)
 
     def _spread(self, option: Array, shape: tuple[int, ...]) -> Array:
         if option is None or isinstance(option, float):

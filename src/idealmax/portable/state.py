@@ -44,7 +44,7 @@ def load(scores: Scores) -> tuple[Array, Theta]:
     x = space.cast(x)
     if not theta.is_one:
         x = xp.where(theta.negative & (x != -inf), -x, x)
-    return (x if scores.where is None else xp.where(scores.where, x, -inf)), theta
+    return (x if (kept := scores.kept) is None else xp.where(kept, x, -inf)), theta
 
 
 def shifted(x: Array, peak: Array, theta: Theta) -> tuple[Array, Array]:

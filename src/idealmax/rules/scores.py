@@ -37,6 +37,15 @@ class Scores(NamedTuple):
     bias: Array | None
     work: str
     result: str
+    masked: Array | None = None
+    """A masked array's mask. It stays apart from `where`, since joining them would take a full-size array."""
+
+    @property
+    def kept(self) -> Array | None:
+        """Which entries neither `where` nor the mask excludes."""
+        if self.masked is None:
+            return self.where
+        return ~self.masked if self.where is None else ~self.masked & self.where
 
 
 def given_scale(options: Options) -> tuple[str, Any]:

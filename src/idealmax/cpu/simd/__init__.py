@@ -5,6 +5,7 @@ them appends an instruction to the function being compiled. Python's own `if` an
 repeat code at compile time; `when` and `loop` do so at run time.
 """
 
+from idealmax.cpu.simd.compress import store_kept
 from idealmax.cpu.simd.control import (
     Variable,
     earlier,
@@ -15,6 +16,7 @@ from idealmax.cpu.simd.control import (
     mapped,
     rarely,
     repeat,
+    split,
     when,
 )
 from idealmax.cpu.simd.formats import Format
@@ -56,7 +58,9 @@ __all__ = [
     "repeat",
     "routine",
     "select",
+    "split",
     "stack",
+    "store_kept",
     "vector",
     "when",
 ]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 from llvmlite import ir
@@ -27,6 +28,13 @@ def leaves(tree: Any) -> list[Value]:
     found: list[Value] = []
     mapped(found.append, tree)
     return found
+
+
+def split(tree: T, lanes: int) -> list[T]:
+    """Cut each vector in `tree` into vectors of `lanes`, and give a tree for each cut."""
+    width = max((value.lanes for value in leaves(tree)), default=lanes)
+    cuts = (range(first, first + lanes) for first in range(0, width, lanes))
+    return [mapped(partial(Value.shuffle, order=cut), tree) for cut in cuts] if width > lanes else [tree]
 
 
 def either(condition: Value, if_true: T, if_false: T) -> T:
@@ -103,7 +111,9 @@ def loop(start: Value | int, stop: Value | int, step: Value | int = 1) -> Iterat
 
 def _as_written(module: ir.Module) -> ir.MDValue:
     """A loop's annotation against unrolling and vectorising, which would only cost compile time."""
-    hints = [module.add_metadata([hint]) for hint in ("llvm.loop.unroll.disable", "llvm.loop.disable_nonforced")]
+    hints = [
+        module.add_metadata([hint]) for hint in ("llvm.loop.unroll.disable", "llvm.loop.disable_nonforced")
+    ]
     annotation = module.add_metadata([f"loop {len(module.metadata)}"])
     annotation.operands = (annotation, *hints)  # LLVM wants it to begin with itself
     return annotation

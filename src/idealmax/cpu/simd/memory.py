@@ -71,7 +71,9 @@ class Pointer:
 
     def call(self, *arguments: Value) -> None:
         """Call the `routine` at this address."""
-        builder().call(self._to(ir.FunctionType(ir.VoidType(), [_WORD] * len(arguments))), map(_word, arguments))
+        builder().call(
+            self._to(ir.FunctionType(ir.VoidType(), [_WORD] * len(arguments))), map(_word, arguments)
+        )
 
 
 def stack(size: int) -> Pointer:
@@ -85,7 +87,9 @@ def stack(size: int) -> Pointer:
 def routine(name: str, arity: int, body: Callable[..., None]) -> Pointer:
     """Compile `body` as a function of `arity` int64 arguments that any thread can call."""
     module = builder().module
-    function = ir.Function(module, ir.FunctionType(ir.VoidType(), [_WORD] * arity), module.get_unique_name(name))
+    function = ir.Function(
+        module, ir.FunctionType(ir.VoidType(), [_WORD] * arity), module.get_unique_name(name)
+    )
     function.linkage = "internal"
     function.attributes.add("noinline")
     function.attributes.add("nounwind")

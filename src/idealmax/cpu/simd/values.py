@@ -10,7 +10,12 @@ from llvmlite import ir
 
 from idealmax.cpu.simd import target
 
-TYPES = {"bool": ir.IntType(1), "float16": ir.HalfType(), "float32": ir.FloatType(), "float64": ir.DoubleType()}
+TYPES = {
+    "bool": ir.IntType(1),
+    "float16": ir.HalfType(),
+    "float32": ir.FloatType(),
+    "float64": ir.DoubleType(),
+}
 TYPES |= {f"int{bits}": ir.IntType(bits) for bits in (8, 16, 32, 64)}
 
 builders: list[ir.IRBuilder] = []
@@ -46,7 +51,9 @@ def _comparison(sign: str) -> Callable[[Value, Any], Value]:
     def compare(self: Value, other: Number) -> Value:
         a, b = alike(self, other)
         on_floats = builder().fcmp_unordered if sign == "!=" else builder().fcmp_ordered
-        return Value((on_floats if a.is_float else builder().icmp_signed)(sign, a.node, b.node), "bool", a.lanes)
+        return Value(
+            (on_floats if a.is_float else builder().icmp_signed)(sign, a.node, b.node), "bool", a.lanes
+        )
 
     return compare
 
@@ -103,7 +110,9 @@ class Value:
     def apply(self, name: str, *others: Value) -> Value:
         """One of LLVM's lane-wise operations, such as sqrt."""
         suffix = (f"v{self.lanes}" if self.lanes else "") + f"{self.kind[0]}{8 * self.itemsize}"
-        return self.like(intrinsic(f"llvm.{name}.{suffix}", self.node.type, *(v.node for v in (self, *others))))
+        return self.like(
+            intrinsic(f"llvm.{name}.{suffix}", self.node.type, *(v.node for v in (self, *others)))
+        )
 
     def to(self, kind: str, unsigned: bool = False) -> Value:
         """The same number as a `kind`."""
@@ -159,12 +168,20 @@ class Value:
     def any(self) -> Value:
         return self.flags() != 0
 
+    def lowest_bit(self) -> Value:
+        return self.apply("cttz", constant(0, "bool"))
+
+    def highest_bit(self) -> Value:
+        return 8 * self.itemsize - 1 - self.apply("ctlz", constant(0, "bool"))
+
 
 Number = Value | float
 
 
 def constant(number: float, kind: str, lanes: int = 0) -> Value:
-    return Value(_constant(float(number).hex() if kind.startswith("float") else number, kind, lanes), kind, lanes)
+    return Value(
+        _constant(float(number).hex() if kind.startswith("float") else number, kind, lanes), kind, lanes
+    )
 
 
 @lru_cache(maxsize=4096)

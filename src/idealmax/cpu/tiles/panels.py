@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from idealmax.cpu.reducers import Reducer
-from idealmax.cpu.simd import Pointer, Value, Variable, concat, constant, iota, loop, mapped, minimum, target
+from idealmax.cpu.simd import Pointer, Value, Variable, concat, constant, iota, loop, minimum, target
 from idealmax.cpu.tiles.tile import UNROLL, Block, Cursor, Tile, accumulate
 from idealmax.cpu.tiles.view import View, scatter
 
@@ -23,13 +23,15 @@ class Panels(Tile):
         outputs = [operand.name for operand in block.variant.operands if operand.role == "write"]
         if reads:
             for tile, position in cls._groups(block, start, n):
-                for stream in block.reader.streams:
+                for stream in block.variant.streams:
                     entries = block.reader.read(stream, lambda *what: tile.fetch(position, *what))  # noqa: B023
                     tile.panel(stream, position).store(entries)
         yield from cls._tiles(block, start, n)
         if writes and outputs:
             for tile, position in cls._groups(block, start, n):
-                entries = tile.panel(outputs[0], position).load(tile.zero.kind, block.variant.group * tile.lanes)
+                entries = tile.panel(outputs[0], position).load(
+                    tile.zero.kind, block.variant.group * tile.lanes
+                )
                 tile.deliver(position, outputs[0], entries)
 
     @classmethod
@@ -58,7 +60,9 @@ class Panels(Tile):
         view = self.views[name]
         decode = view.operand.format.decode
         if view.operand.access == "zero":
-            return concat([decode(view.load(view.at(0, p)), kind).widen(self.lanes) for p in self._positions(first)])
+            return concat(
+                [decode(view.load(view.at(0, p)), kind).widen(self.lanes) for p in self._positions(first)]
+            )
         unit = view.operand.access == "unit"
         return decode(self._load(view, first) if unit else view.gather(self._everywhere(view, first)), kind)
 
@@ -71,9 +75,13 @@ class Panels(Tile):
             scatter(raw, self._everywhere(view, first))
 
     def panel(self, name: str, position: Value) -> Pointer:
-        streams = self.block.reader.streams
+        streams = self.block.variant.panels
         index = self.number * len(streams) + (streams.index(name) if name in streams else 0)
-        return self.block.scratch + index * self.block.geometry.panel_bytes + position * self.lanes * self.zero.itemsize
+        return (
+            self.block.scratch
+            + index * self.block.geometry.panel_bytes
+            + position * self.lanes * self.zero.itemsize
+        )
 
     def fold(self, reducer: Reducer, step: Callable[[Cursor], Any]) -> Any:
         # A tile of few slices fills each vector with several positions, whose states merge at the end.
@@ -86,11 +94,11 @@ class Panels(Tile):
             at = _Cursor(self, position, zero.lanes)
             fresh = at.position < self.n.to(at.position.kind) if stacked > 1 else None
             accumulate(reducer, state, step(at), zero, fresh)
-        total = state.get()
-        while stacked := stacked // 2:
-            halves = [mapped(lambda v, h=half: v.split(v.lanes // 2)[h], total) for half in (0, 1)]
-            total = reducer.merge(*halves)
-        return total
+        return reducer.across(state.get(), self.lanes)
+
+    def scan(self) -> Iterator[Cursor]:
+        for position in loop(0, self.n):
+            yield _Cursor(self, position, self.lanes)
 
 
 def _group_starts(n: Value, group: int) -> Iterator[Value]:

@@ -2,16 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 from idealmax.cpu.reducers import Reducer
-from idealmax.cpu.simd import Format, Pointer, Value, Variable, earlier, here, iota, loop, mapped, stack
+from idealmax.cpu.simd import (
+    Format,
+    Pointer,
+    Value,
+    Variable,
+    earlier,
+    here,
+    iota,
+    loop,
+    mapped,
+    minimum,
+    stack,
+)
 from idealmax.cpu.simd.memory import LINE
+from idealmax.cpu.tiles.line import LineCursor
 from idealmax.cpu.tiles.tile import UNROLL, Block, Cursor, Tile, accumulate
 from idealmax.cpu.tiles.view import View, scatter
 from idealmax.cpu.variant import Operand
+
+TIDY_EVERY = 8192
+"""Entries after which a sum's compensation has grown large enough for its own rounding to show."""
 
 
 def stash_output(operands: tuple[Operand, ...], kind: str) -> str | None:
@@ -26,10 +42,12 @@ class Rows(Tile):
     A slice is at least one vector long. Its last vector overlaps the one before, so no access needs a mask.
     """
 
-    def __init__(self, block: Block, number: Value, first: Value, count: Value, start: Value, n: Value) -> None:
+    def __init__(
+        self, block: Block, number: Value, first: Value, count: Value, start: Value, n: Value
+    ) -> None:
         super().__init__(block, number, first, count, start, n)
         self.stash = stash_output(block.variant.operands, self.zero.kind)
-        if self.stash is not None:
+        if self.stash in self.views:
             self.views["stash"] = self.views[self.stash]
         else:
             size = self.zero.itemsize
@@ -37,15 +55,15 @@ class Rows(Tile):
             self.views["stash"] = View(operand, block.scratch, block.geometry.panel_bytes, [(n, size)])
 
     def slices(self) -> list[Value]:
-        return [self.count.full(0)] * self.lanes if self.block.variant.split else super().slices()
+        return [self.count.full(0)] * self.lanes if self.block.variant.one_row else super().slices()
 
     def fold(self, reducer: Reducer, step: Callable[[Cursor], Any]) -> Any:
-        lanes, wide = self.lanes, UNROLL * self.lanes
+        variant, lanes, wide = self.block.variant, self.lanes, UNROLL * self.lanes
         start = reducer.start(self.zero)
         totals = mapped(lambda value: _Table(value), start)
         before, spreads = here(), _Spreads()
         covered = (self.n - 1) & -lanes  # by whole vectors, which leaves the last one something to do
-        for row in loop(0, 1 if self.block.variant.split else self.count):
+        for row in loop(0, 1 if variant.one_row else self.count):
             state, pending = Variable(start), []  # type: Variable[Any], list[Callable[[], None]]
             at = partial(_Cursor, self, row, partial(spreads.lane, before, here(), row))
             # The last vector is read first and written last, since the output may be the input.
@@ -53,7 +71,7 @@ class Rows(Tile):
             integer = self.zero.bits().kind
             fresh = iota(integer, lanes) >= (covered - last).to(integer)
             accumulate(reducer, state, step(at(last, lanes, pending)), self.zero, fresh)
-            for position in loop(0, covered & -wide, wide):
+            for position in self._unrolled(covered & -wide, reducer, state):
                 accumulate(reducer, state, step(at(position, wide)), self.zero, None)
             for position in loop(covered & -wide, covered, lanes):
                 accumulate(reducer, state, step(at(position, lanes)), self.zero, None)
@@ -62,6 +80,19 @@ class Rows(Tile):
             mapped(lambda value, table, row=row: table.store(row, value), state.get(), totals)
         states = [mapped(lambda _, table, row=row: table.load(row), start, totals) for row in self.slices()]
         return _merge_lanes(reducer, states)
+
+    def _unrolled(self, stop: Value, reducer: Reducer, state: Variable[Any]) -> Iterator[Value]:
+        if not self.block.variant.kernel.folds_whole_rows:
+            yield from loop(0, stop, UNROLL * self.lanes)
+            return
+        for first in loop(0, stop, TIDY_EVERY):
+            yield from loop(first, minimum(first + TIDY_EVERY, stop), UNROLL * self.lanes)
+            state.set(reducer.tidy(state.get()))
+
+    def scan(self, lanes: int = 0, start: Value | int = 0, stop: Value | None = None) -> Iterator[LineCursor]:
+        """With cursors of any width, over all of the slice or those that begin in a range."""
+        for first in loop(start, self.n if stop is None else stop, lanes or self.lanes):
+            yield LineCursor(self, first, lanes or self.lanes)
 
 
 class _Table:
@@ -85,8 +116,6 @@ class _Spreads:
         self.known: dict[int, tuple[Value, Value]] = {}
 
     def lane(self, before_rows: Any, before_entries: Any, row: Value, value: Value) -> Value:
-        if value.kind == "bool":
-            return value.lane(row)
         if id(value) not in self.known:
             space = stack(value.lanes * value.itemsize)
             with earlier(before_rows):

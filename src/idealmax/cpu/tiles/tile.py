@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Protocol, TypeVar, overload
 
 from idealmax.cpu.reducers import Reducer, Together
-from idealmax.cpu.simd import Pointer, Value, Variable, constant, loop, mapped, minimum, select, when
+from idealmax.cpu.simd import Pointer, Value, Variable, constant, loop, mapped, minimum, select, split, when
 from idealmax.cpu.tiles.view import View
 from idealmax.cpu.variant import Geometry, Variant
 
@@ -22,8 +22,6 @@ Fetch = Callable[[str, str], Value]
 class Reader(Protocol):
     """Makes the streams of entries that a kernel works on out of the operands."""
 
-    streams: tuple[str, ...]
-
     def read(self, stream: str, fetch: Fetch) -> Value: ...
 
 
@@ -36,6 +34,11 @@ class Block(NamedTuple):
     views: dict[str, View]
     count: Value
     scratch: Pointer
+
+    @property
+    def room(self) -> Pointer:
+        """The scratch that the kernel asked for."""
+        return self.scratch + self.geometry.room_offset
 
 
 class Cursor:
@@ -67,6 +70,24 @@ class Cursor:
     def prefetch(self) -> None:
         """Fetch what later passes need. The pass with the most arithmetic calls this, to hide the wait."""
 
+    # In a scan. These are right as they stand where a cursor holds one entry of each slice.
+
+    def padded(self, value: T, padding: T) -> T:
+        """`value`, with `padding` in any lanes past the end."""
+        return value
+
+    def previous(self, value: T, first: T) -> T:
+        """For each entry the value of the one before it, and `first` for a slice's first in this cursor."""
+        return first
+
+    def running(self, combine: Callable[[T, T], T], value: T, neutral: T) -> T:
+        """Each entry's value, combined with those before it in this cursor."""
+        return value
+
+    def last(self, value: T) -> T:
+        """The value at each slice's last entry in this cursor, as a per-slice value."""
+        return value
+
 
 class Tile:
     """Entries `start` to `start + n` of `count` slices. A per-slice value is a vector with a lane for each.
@@ -74,7 +95,9 @@ class Tile:
     Lanes past `count` repeat the last slice.
     """
 
-    def __init__(self, block: Block, number: Value, first: Value, count: Value, start: Value, n: Value) -> None:
+    def __init__(
+        self, block: Block, number: Value, first: Value, count: Value, start: Value, n: Value
+    ) -> None:
         self.block, self.number, self.count, self.start, self.n = block, number, count, start, n
         self.lanes = block.variant.lanes
         self.zero = constant(0, block.variant.kind, self.lanes)
@@ -96,6 +119,10 @@ class Tile:
     def each(self, step: Callable[[Cursor], None]) -> None:
         """A pass that only stores."""
         self.fold(Together(), lambda at: step(at) or ())
+
+    def scan(self) -> Iterator[Cursor]:
+        """A pass in order, whose cursors are as wide as per-slice values. Rows must come one to a tile."""
+        raise NotImplementedError
 
     def slices(self) -> list[Value]:
         """The slice in each lane."""
@@ -141,11 +168,4 @@ def accumulate(reducer: Reducer, state: Variable[Any], terms: Any, zero: Value, 
     """Add a step's terms to `state`, in vectors as wide as `zero`. Lanes that are not `fresh` do not count."""
     if fresh is not None:
         terms = mapped(lambda term, neutral: select(fresh, term, neutral), terms, reducer.neutral(zero))
-    widths: list[int] = []
-    mapped(lambda term: widths.append(term.lanes), terms)
-    lanes = zero.lanes
-    parts = [
-        mapped(lambda term, first=first: term.shuffle(range(first, first + lanes)), terms)
-        for first in range(0, max(widths, default=lanes), lanes)
-    ]
-    state.set(reducer.add(state.get(), parts))
+    state.set(reducer.add(state.get(), split(terms, zero.lanes)))

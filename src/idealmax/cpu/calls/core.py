@@ -8,21 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from idealmax.cpu.calls.results import finished, like_x, per_slice
 from idealmax.cpu.kernel import Kernel
 from idealmax.cpu.kernels.core import LogSoftmax, LogSumExp, Softmax
 from idealmax.cpu.launch import launch, prepared
-from idealmax.rules.axes import per_slice_shape
-from idealmax.rules.numpy_types import named
 from idealmax.rules.scores import Scores
-
-
-def like_x(scores: Scores) -> NDArray[Any]:
-    """An empty result with x's shape and order in memory."""
-    return np.empty_like(scores.x, named(scores.result))
-
-
-def per_slice(scores: Scores, dtype: str | None = None, keepdims: bool = False) -> NDArray[Any]:
-    return np.empty(per_slice_shape(scores.x.shape, scores.axes, keepdims), named(dtype or scores.result))
 
 
 def _normalise(kernel: type[Kernel], scores: Scores, with_logsumexp: bool, out: NDArray[Any] | None) -> Any:
@@ -31,8 +21,8 @@ def _normalise(kernel: type[Kernel], scores: Scores, with_logsumexp: bool, out: 
         launch(kernel, scores, {"y": y})
         return y
     total = per_slice(scores)
-    launch(kernel, scores, {"y": y, "logsumexp": total})
-    return y, total[()]
+    launch(kernel, scores, {"y": y, "result": total})
+    return y, finished(total)
 
 
 def softmax(scores: Scores, return_logsumexp: bool, out: NDArray[Any] | None = None) -> Any:
@@ -45,8 +35,8 @@ def log_softmax(scores: Scores, return_logsumexp: bool, out: NDArray[Any] | None
 
 def logsumexp(scores: Scores, keepdims: bool, out: NDArray[Any] | None = None) -> Any:
     total = per_slice(scores, None, keepdims) if out is None else out
-    launch(LogSumExp, scores, {"logsumexp": total})
-    return total if total.ndim else total[()]
+    launch(LogSumExp, scores, {"result": total})
+    return finished(total)
 
 
 def shortcut(name: str, scores: Scores) -> Callable[[NDArray[Any]], Any]:
@@ -54,8 +44,13 @@ def shortcut(name: str, scores: Scores) -> Callable[[NDArray[Any]], Any]:
     reduces = name == "logsumexp"
     kernel = LogSumExp if reduces else Softmax if name == "softmax" else LogSoftmax
     example = per_slice(scores) if reduces else like_x(scores)
-    run = prepared(kernel, scores, {"x": scores.x, "logsumexp" if reduces else "y": example}, ())
-    shape, dtype, contiguous, scalar = example.shape, example.dtype, example.flags.c_contiguous, reduces and not example.ndim
+    run = prepared(kernel, scores, {"x": scores.x, "result" if reduces else "y": example}, ())
+    shape, dtype, contiguous, scalar = (
+        example.shape,
+        example.dtype,
+        example.flags.c_contiguous,
+        reduces and not example.ndim,
+    )
     empty, empty_like = np.empty, np.empty_like
 
     def call(x: NDArray[Any]) -> Any:

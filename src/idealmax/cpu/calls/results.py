@@ -1,0 +1,37 @@
+"""Empty results, and operands in the shapes that a plan can line up with x."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from idealmax.rules.arguments import shape_with_length
+from idealmax.rules.axes import per_slice_shape
+from idealmax.rules.numpy_types import named
+from idealmax.rules.scores import Scores
+
+Array = NDArray[Any]
+
+
+def like_x(scores: Scores) -> Array:
+    """With x's shape and order in memory."""
+    return np.empty_like(scores.x, named(scores.result))
+
+
+def per_slice(scores: Scores, dtype: str | None = None, keepdims: bool = False) -> Array:
+    return np.empty(per_slice_shape(scores.x.shape, scores.axes, keepdims), named(dtype or scores.result))
+
+
+def with_length(scores: Scores, length: int, dtype: str | None = None) -> Array:
+    return np.empty(shape_with_length(scores, length), named(dtype or scores.result))
+
+
+def along_axis(scores: Scores, per_position: Array) -> Array:
+    return per_position.reshape((-1,) + (1,) * (scores.x.ndim - 1 - scores.axes[0]))
+
+
+def finished(result: Array) -> Any:
+    """A per-slice result without axes is a scalar, as NumPy's reductions have it."""
+    return result if result.ndim else result[()]

@@ -1,0 +1,76 @@
+"""top_k, its gradient, and sample."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from idealmax.cpu.calls.maps import grad_logsumexp
+from idealmax.cpu.calls.results import Array, with_length
+from idealmax.cpu.kernels.candidates import Candidates
+from idealmax.cpu.kernels.draw import table_bytes
+from idealmax.cpu.kernels.heap import Heap
+from idealmax.cpu.kernels.sample import SHORT, TOO_MANY_CANDIDATES, Sample
+from idealmax.cpu.kernels.top_k import TopK, TopKByHeap
+from idealmax.cpu.launch import Arrays, launch
+from idealmax.rules.scores import Scores
+
+MOST_PASSED = 2048
+"""Up to this many entries in all of k passes over a slice, the passes are faster than a heap."""
+MOST_CANDIDATE_BYTES = 2**20
+"""Per column of the candidates' copy. A row with more is filtered where it lies, which is slower."""
+
+
+def _top_k(scores: Scores, k: int, log: bool, arrays: Arrays) -> Arrays:
+    arrays |= {"values": with_length(scores, k), "indices": with_length(scores, k, "int64"), "k": np.array(k)}
+    n, flags = scores.x.shape[scores.axes[0]], ("log",) * log
+    if k and (n <= SHORT or n * k <= MOST_PASSED):
+        launch(TopK, scores, arrays, *flags)
+    elif k:
+        launch(TopKByHeap, scores, arrays, *flags, room=Heap.bytes_for(k))
+    return arrays
+
+
+def top_k(scores: Scores, k: int, log: bool) -> tuple[Array, Array]:
+    arrays = _top_k(scores, k, log, {})
+    return arrays["values"], arrays["indices"]
+
+
+@np.errstate(all="ignore")
+def grad_top_k(scores: Scores, dy: Array, log: bool) -> Array:
+    """logsumexp's gradient, mended at the k chosen entries of each slice."""
+    (axis,), scale = scores.axes, 1.0 if scores.scale is None else scores.scale
+    keys = with_length(scores, k := dy.shape[axis], "float64")
+    chosen = _top_k(scores._replace(result=scores.work), k, False, {"keys": keys})
+    p = chosen["values"].astype(np.float64)
+    g = np.where(keys > -np.inf, dy.astype(np.float64) * (1 if log else p), 0)
+    total = g.sum(axis, keepdims=True)
+    dx = grad_logsumexp(scores, (-total).reshape(np.delete(total.shape, axis)))
+    slope, theta = (
+        np.where(keys > -np.inf, g - p * total, p),
+        np.divide(1, scale) if scores.reciprocal else scale,
+    )
+    np.put_along_axis(dx, chosen["indices"], np.where(slope == 0, 0, slope * theta), axis)
+    return dx
+
+
+def sample(
+    scores: Scores, uniforms: Array, top_k: Array | None, top_p: Array | None, min_p: Array | None
+) -> Array:
+    (axis,), drawn = scores.axes, np.empty(uniforms.shape, np.int64)
+    if not drawn.size:
+        return drawn
+    n, itemsize = scores.x.shape[axis], 8 if scores.work == "float64" else 4
+    arrays = {"uniforms": uniforms, "drawn": drawn}
+    if axis != drawn.ndim - 1:
+        arrays = {name: np.moveaxis(array, -1, axis) for name, array in arrays.items()}
+    filters = {name: f for name, f in (("top_k", top_k), ("top_p", top_p), ("min_p", min_p)) if f is not None}
+    arrays |= filters | {"draws": np.array(drawn.shape[-1])}
+    table = table_bytes(n)
+    if filters and SHORT < n < 2**31:
+        capacity = min(n, MOST_CANDIDATE_BYTES // itemsize)
+        sizes = {"capacity": np.array(capacity), "table_bytes": np.array(table)}
+        launch(Sample, scores, arrays | sizes, room=table + Candidates.bytes_for(capacity, itemsize))
+        if capacity == n or drawn.min() != TOO_MANY_CANDIDATES:
+            return drawn
+    launch(Sample, scores, arrays, room=table)
+    return drawn

@@ -1,0 +1,111 @@
+"""The k highest entries of a long row, kept in a heap while the row streams by."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from idealmax.cpu.floats import FLOATS
+from idealmax.cpu.pairs import INF
+from idealmax.cpu.reducers import Min
+from idealmax.cpu.simd import (
+    Pointer,
+    Value,
+    Variable,
+    constant,
+    either,
+    loop,
+    maximum,
+    minimum,
+    repeat,
+    select,
+    stack,
+    when,
+)
+from idealmax.cpu.theta import Theta
+from idealmax.cpu.tiles.rows import Rows
+from idealmax.cpu.tiles.tile import UNROLL
+
+ENTRY_BYTES = 16
+
+
+class Entry(NamedTuple):
+    """Scalars, or a vector of each."""
+
+    key: Value
+    index: Value
+
+    def outranks(self, other: Entry) -> Value:
+        return (self.key > other.key) | ((self.key == other.key) & (self.index < other.index))
+
+
+class Heap:
+    """The lowest-ranked entry is at position 1, and the children of position i are at 2i and 2i + 1."""
+
+    def __init__(self, room: Pointer, kind: str) -> None:
+        self.room, self.kind = room, kind
+
+    @staticmethod
+    def bytes_for(k: int) -> int:
+        return (k + 2) * ENTRY_BYTES
+
+    def __getitem__(self, position: Value | int) -> Entry:
+        address = self.room + position * ENTRY_BYTES
+        return Entry(address.load(self.kind), address.word(1))
+
+    def __setitem__(self, position: Value, entry: Entry) -> None:
+        address = self.room + position * ENTRY_BYTES
+        address.store(entry.key)
+        (address + 8).store(entry.index)
+
+    def replace_lowest(self, entry: Entry, size: Value) -> None:
+        hole = Variable((size.full(1), size > 1))
+        for _ in repeat(lambda: hole.get()[1]):
+            position = hole.get()[0]
+            left, right = 2 * position, minimum(2 * position + 1, size)
+            child, lower = either(self[left].outranks(self[right]), (right, self[right]), (left, self[left]))
+            sinks = entry.outranks(lower)
+            self[position] = lower
+            hole.set((select(sinks, child, position), sinks & (2 * child <= size)))
+        self[hole.get()[0]] = entry
+
+    def sort(self, size: Value) -> None:
+        """Leave the entries at positions 1 to `size` by rank."""
+        for done in loop(0, size - 1):
+            last = size - done
+            lowest, moved = self[1], self[last]
+            self.replace_lowest(moved, last - 1)
+            self[last] = lowest
+
+
+def highest(tile: Rows, theta: Theta, k: Value, room: Pointer) -> Heap:
+    """The first k entries by rank of a row without NaN."""
+    kind, lanes = tile.zero.kind, UNROLL * tile.lanes
+    heap, keys = Heap(room, kind), stack(lanes * tile.zero.itemsize)
+    for position in loop(1, k + 1):  # the row's first k entries will replace these
+        heap[position] = Entry(constant(-INF, kind), tile.n)
+    floor = _below_last(tile, theta, k)
+    threshold = Variable(floor)
+    for at in tile.scan(lanes):
+        key = at.padded(at(theta).orient(at("x")), tile.zero.full(-INF).widen(lanes))
+        contends = key > threshold.get()
+        with when(contends.any() | (at.first < k), likely=False):
+            keys.store(key)
+            flags = Variable((contends | at.before(k)).flags())
+            for _ in repeat(lambda: flags.get() != 0):  # noqa: B023
+                lane = flags.get().lowest_bit()
+                flags.set(flags.get() & (flags.get() - 1))
+                entry = Entry((keys + lane * key.itemsize).load(kind), at.first + lane)
+                with when(entry.outranks(heap[1])):
+                    heap.replace_lowest(entry, k)
+            threshold.set(maximum(heap[1].key, floor))
+    return heap
+
+
+def _below_last(tile: Rows, theta: Theta, k: Value) -> Value:
+    """A key below the last k. Without it, every entry of an ascending row would pass through the heap."""
+    lowest = Variable(tile.zero.full(INF))
+    for at in tile.scan(start=tile.n - k):
+        lowest.set(Min().merge(theta.orient(at("x")), lowest.get()))
+    floats = FLOATS[tile.zero.kind]
+    key = minimum(Min().across(lowest.get()), floats.largest)
+    return key - maximum(abs(key) * 2.0 ** (1 - floats.fraction_bits), 2.0 ** (1 - floats.bias))
