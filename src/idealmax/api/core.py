@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from idealmax.arrays.dispatch import core, plain
+from idealmax.arrays.shortcuts import core, plain
 from idealmax.rules.axes import Axis
-from idealmax.rules.scores import Array, Options
+from idealmax.rules.scores import Array
 
 
 def softmax(
@@ -45,7 +45,7 @@ def softmax(
     """
     if theta is temperature is where is bias is dtype is out is None and not return_logsumexp:
         return plain("softmax", x, axis)
-    return core("softmax", x, axis, Options(theta, temperature, where, bias, dtype), out, return_logsumexp)
+    return core("softmax", x, axis, (theta, temperature, where, bias, dtype), out, return_logsumexp)
 
 
 def log_softmax(
@@ -69,9 +69,7 @@ def log_softmax(
     """
     if theta is temperature is where is bias is dtype is out is None and not return_logsumexp:
         return plain("log_softmax", x, axis)
-    return core(
-        "log_softmax", x, axis, Options(theta, temperature, where, bias, dtype), out, return_logsumexp
-    )
+    return core("log_softmax", x, axis, (theta, temperature, where, bias, dtype), out, return_logsumexp)
 
 
 def logsumexp(
@@ -96,4 +94,4 @@ def logsumexp(
     """
     if theta is temperature is where is bias is dtype is out is None and not keepdims:
         return plain("logsumexp", x, axis)
-    return core("logsumexp", x, axis, Options(theta, temperature, where, bias, dtype), out, keepdims)
+    return core("logsumexp", x, axis, (theta, temperature, where, bias, dtype), out, keepdims)

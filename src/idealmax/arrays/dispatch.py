@@ -8,9 +8,7 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-from numpy import ndarray as NumPyArray
-
-from idealmax.arrays import ndarray, numpy_library
+from idealmax.arrays import numpy_library
 from idealmax.rules.axes import Axis
 from idealmax.rules.scores import Options
 
@@ -19,9 +17,6 @@ _MODULES = {"numpy": "numpy_library"}
 
 Such a module has `core` and `family`, with the signatures below. Any other input goes to NumPy.
 """
-
-_MOST_SHORTCUTS = 1024
-_shortcuts: dict[tuple[Any, ...], Callable[[Any], Any]] = {}
 
 
 @lru_cache(maxsize=128)
@@ -40,16 +35,3 @@ def family(call: Callable[..., Any], x: Any, axis: Axis, options: Options, *argu
 def core(name: str, x: Any, axis: Axis, options: Options, out: Any, flag: bool) -> Any:
     """Run a core function. `flag` is its `return_logsumexp` or `keepdims`."""
     return _module(x.__class__).core(name, x, axis, options, out, flag)
-
-
-def plain(name: str, x: Any, axis: Axis) -> Any:
-    """Run a core function without options. A layout seen before skips every check."""
-    if type(x) is not NumPyArray or type(axis) is not int:
-        return core(name, x, axis, Options(), None, False)
-    key = (name, axis, x.shape, x.strides, x.dtype)
-    run = _shortcuts.get(key)
-    if run is None:
-        if len(_shortcuts) >= _MOST_SHORTCUTS:
-            _shortcuts.clear()
-        run = _shortcuts[key] = ndarray.shortcut(name, x, axis)
-    return run(x)

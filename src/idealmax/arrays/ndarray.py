@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import cache
+from functools import lru_cache
 from importlib import import_module
 from numbers import Real
 from types import ModuleType
@@ -28,27 +27,29 @@ from idealmax.rules.scores import (
 
 def unwrap(x: Any, axis: Axis, options: Options) -> Scores:
     """Check `x` and the score options, and convert them to plain arrays without copying them."""
-    where, bias, dtype = options[2:]
-    masked = None
+    theta, temperature, where, bias, dtype = options
+    scale = masked = None
     if type(x) is not np.ndarray:
         if np.ma.is_masked(x):
             masked = x.mask
         x = _as_array(x)
-    own = name_of(x.dtype)
-    result = dtypes.result_type(own, None if dtype is None else _requested_type(dtype))
+    work, result = _types(x.dtype, None if dtype is None else _requested_type(dtype))
     axes = reduced_axes(axis, x.ndim)
-    name, scale = given_scale(options)
-    if scale is not None:
-        scale = _unwrap_scale(name, scale, x.shape, axes)
+    if theta is not None or temperature is not None:
+        scale = _unwrap_scale(*given_scale(options), x.shape, axes)
     if where is not None:
         where = np.asarray(where)
         check_where(name_of(where.dtype), where.shape, x.shape)
     if bias is not None:
         bias = np.asarray(bias)
         check_bias(name_of(bias.dtype), bias.shape, x.shape)
-    return Scores(
-        x, axes, scale, name == "temperature", where, bias, dtypes.working_type(own, result), result, masked
-    )
+    return tuple.__new__(Scores, (x, axes, scale, temperature is not None, where, bias, work, result, masked))
+
+
+@lru_cache(maxsize=128)
+def _types(own: np.dtype[Any], requested: str | None) -> tuple[str, str]:
+    result = dtypes.result_type(own.name, requested)
+    return dtypes.working_type(own.name, result), result
 
 
 def _as_array(x: Any) -> NDArray[Any]:
@@ -81,16 +82,15 @@ def _unwrap_scale(name: str, scale: Any, shape: Shape, axes: tuple[int, ...]) ->
 
 def backend(scores: Scores, like_x: NDArray[Any] | None = None) -> ModuleType:
     """`idealmax.cpu`, or `idealmax.portable` if the kernels cannot read `scores` or a second large array."""
-    if not scores.x.size:
-        return import_module("idealmax.portable")
-    bias = None if scores.bias is None else name_of(scores.bias.dtype)
-    return _backend(scores.work, bias, None if like_x is None else name_of(like_x.dtype))
+    bias = None if scores.bias is None else scores.bias.dtype
+    return _backend(scores.work, not scores.x.size, bias, None if like_x is None else like_x.dtype)
 
 
-@cache
-def _backend(*types: str | None) -> ModuleType:
-    compiled = set(types).isdisjoint(dtypes.LONG_DOUBLE) and not import_module("numba").config.DISABLE_JIT
-    return import_module("idealmax.cpu" if compiled else "idealmax.portable")
+@lru_cache(maxsize=128)
+def _backend(work: str, empty: bool, *others: np.dtype[Any] | None) -> ModuleType:
+    types = {work, *(dtype.name for dtype in others if dtype is not None)}
+    portable = empty or not types.isdisjoint(dtypes.LONG_DOUBLE) or import_module("numba").config.DISABLE_JIT
+    return import_module("idealmax.portable" if portable else "idealmax.cpu")
 
 
 def core(name: str, x: Any, axis: Axis, options: Options, out: Any, flag: bool) -> Any:
@@ -134,18 +134,5 @@ def _clobbers(out: NDArray[Any], scores: Scores) -> bool:
     x = scores.x
     if out is x or not np.may_share_memory(out, x):
         return False
-    return (out.shape, out.strides, out.dtype, out.ctypes.data) != (
-        x.shape,
-        x.strides,
-        x.dtype,
-        x.ctypes.data,
-    )
-
-
-def shortcut(name: str, x: NDArray[Any], axis: int) -> Callable[[NDArray[Any]], Any]:
-    """A function that runs the core function `name`, without options, on arrays laid out as `x` is."""
-    scores = unwrap(x, axis, Options())
-    chosen = backend(scores)
-    if chosen.WRITES_IN_PLACE:
-        return chosen.shortcut(name, scores)
-    return lambda x: core(name, x, axis, Options(), None, False)
+    first, second = ((a.shape, a.strides, a.dtype, a.ctypes.data) for a in (out, x))
+    return first != second

@@ -16,8 +16,8 @@ from numba.core.compiler_lock import global_compiler_lock
 from idealmax.cpu.simd import Pointer, target
 from idealmax.cpu.simd.entry import ARRAYS, as_intrinsic
 
-Entry = Callable[[tuple[Any, ...]], None]
-"""Compiled code. It takes a tuple of NumPy arrays, trusts it, and runs without the GIL."""
+Entry = Callable[[tuple[Any, ...], tuple[Any, ...]], None]
+"""Compiled code. It takes two tuples of NumPy arrays, trusts them, and runs without the GIL."""
 
 _OPTIONS = {"nogil": True, "no_cfunc_wrapper": True, "error_model": "numpy", "_nrt": False}
 body: Any = None
@@ -30,8 +30,8 @@ if hasattr(os, "register_at_fork"):  # a child forked during another thread's co
     )
 
 
-def _template(arrays: Any) -> None:
-    body(arrays)
+def _template(header: Any, operands: Any) -> None:
+    body(header, operands)
 
 
 @cache
@@ -42,7 +42,9 @@ def _source_digest() -> str:
     return sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
 
-def compile_entry(name: str, description: str, emit: Callable[[Pointer], None], cached: bool = True) -> Any:
+def compile_entry(
+    name: str, description: str, emit: Callable[[Pointer, Pointer], None], cached: bool = True
+) -> Any:
     """The Numba function that `emit` writes. `description` must tell it from every other of that name.
 
     Each variant has a cache file of its own, so racing processes can only write the same thing twice.
@@ -51,11 +53,11 @@ def compile_entry(name: str, description: str, emit: Callable[[Pointer], None], 
     function = FunctionType(_template.__code__, {"__name__": __name__, "body": as_intrinsic(emit)})
     function.__qualname__ = f"{name}_{sha256(identity.encode()).hexdigest()[:24]}"
     try:
-        return numba.njit(numba.void(ARRAYS), cache=cached, **_OPTIONS)(function)
+        return numba.njit(numba.void(ARRAYS, ARRAYS), cache=cached, **_OPTIONS)(function)
     except (OSError, RuntimeError):  # no folder is writable, or the disk is full
-        return numba.njit(numba.void(ARRAYS), **_OPTIONS)(function)
+        return numba.njit(numba.void(ARRAYS, ARRAYS), **_OPTIONS)(function)
 
 
 def entry_point(function: Any) -> Entry:
     """The compiled code itself, without the dispatcher that would inspect its argument."""
-    return function.get_overload((ARRAYS,))
+    return function.get_overload((ARRAYS, ARRAYS))

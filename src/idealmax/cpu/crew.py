@@ -109,9 +109,9 @@ def run_shared(
         (board + TAKEN).exchange(0)
 
 
-def serve(arrays: Pointer) -> None:
+def serve(shared: Pointer, own: Pointer) -> None:
     """A helper's life, given the board and its berth. It never returns, and never needs the GIL."""
-    board, berth = (Pointer.at(data_address(arrays, index)) for index in (0, 1))
+    board, berth = (Pointer.at(data_address(arrays, 0)) for arrays in (shared, own))
     lock, idle = Pointer.at((berth + LOCK).word(0)), Variable(constant(0, "int64"))
     for _ in repeat(lambda: constant(1, "bool")):
         seat = (board + SEATS).observe()

@@ -44,11 +44,11 @@ def compile_variant(variant: Variant, cached: bool = True) -> Any:
     return compile_entry(variant.kernel.__name__, repr(variant), partial(_enter, variant), cached)
 
 
-def _enter(variant: Variant, arrays: Pointer) -> None:
-    count = HEADER + len(variant.operands)
-    addresses = stack(8 * count)
-    for index in range(count):
-        (addresses + 8 * index).store(data_address(arrays, index))
+def _enter(variant: Variant, header: Pointer, operands: Pointer) -> None:
+    sources = [(header, i) for i in range(HEADER)] + [(operands, i) for i in range(len(variant.operands))]
+    addresses = stack(8 * len(sources))
+    for index, source in enumerate(sources):
+        (addresses + 8 * index).store(data_address(*source))
     threads = Pointer.at(addresses.word(0)).word(Geometry._fields.index("threads"))
     run_shared(Pointer.at(addresses.word(1)), threads, addresses, partial(work, variant))
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from idealmax.cpu.floats import FLOATS, Floats, as_exponent, nearest_integer, polynomial, power_of_two
 from idealmax.cpu.pairs import INF, Pair, ordered_sum
-from idealmax.cpu.simd import Value, fma, maximum, minimum, rarely, select
+from idealmax.cpu.simd import Value, fma, in_step, maximum, minimum, rarely, select
 from idealmax.cpu.theta import Theta
 
 
@@ -35,7 +35,7 @@ class Shift(NamedTuple):
     floor: Value
     """The `x − offset` at which `e` becomes exactly 0."""
     unusual: Value
-    """Whether any lane has an infinite peak or a stretched θ."""
+    """Whether any lane has a far peak or a stretched θ."""
 
     @staticmethod
     def at(peak: Value, theta: Theta, coefficients: tuple[float, ...]) -> Shift:
@@ -46,7 +46,7 @@ class Shift(NamedTuple):
         height = nearest_integer(select(far, 0, binades))
         rounder = (floats.rounder + floats.depth) - height
         floor = (height - floats.depth) * theta.binade
-        unusual = (peak == INF).any() if theta.odd is None else (peak == INF).any() | theta.odd.stretches
+        unusual = far.any() if theta.odd is None else far.any() | theta.odd.stretches
         return Shift(theta, coefficients, peak, select(far, peak, 0), height, rounder, floor, unusual)
 
     def _settle(self, x: Value, origin: Value, difference: Value) -> Value:
@@ -55,10 +55,10 @@ class Shift(NamedTuple):
 
     def exp(self, x: Value) -> Value:
         """`e`, within 1.5 half-ULPs. It is 0 for −inf and NaN for NaN."""
-        k, z = self.theta.k, x - self.offset
-        z = maximum(self.floor, rarely(self.unusual, lambda: self._settle(x, self.offset, z), z))
-        rounded = fma(z, k.hi, self.rounder)
-        r = fma(z, k.lo, fma(z, k.hi, self.rounder - rounded))
+        k, z = self.theta.k, rarely(self.unusual, lambda: self._settle(x, self.offset, x - self.offset), x)
+        z = maximum(self.floor, z)
+        rounded = in_step(fma(z, k.hi, self.rounder))
+        r = in_step(fma(z, k.lo, in_step(fma(z, k.hi, self.rounder - rounded))))
         return polynomial(r, (1, *self.coefficients)) * as_exponent(rounded)
 
     def gap(self, x: Value, minus: Value | None = None) -> Value:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from idealmax.cpu.simd import Value, fma
+from idealmax.cpu.simd import Value, fma, in_step
 
 
 class Floats(NamedTuple):
@@ -64,5 +64,5 @@ def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     """`c[0] + c[1]·x + …` by Horner's rule."""
     total = x.full(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
-        total = fma(total, x, coefficient)
+        total = in_step(fma(total, x, coefficient))
     return total

@@ -52,10 +52,9 @@ class Kernel:
         self.names = {operand.name for operand in variant.operands} | set(variant.flags)
         self.bits = max(RESULT_BITS[variant.result], 24 if self.kind == "float64" else 0)
         self.coefficients = EXP2[self.kind, self.bits]
-        self.reciprocal = self.has("reciprocal")
         self.shared_theta = None
         if not self.has("any_scale"):
-            self.shared_theta = Theta.ordinary(self.kind, scalars.get("scale"), self.reciprocal)
+            self.shared_theta = Theta.ordinary(self.kind, scalars.get("scale"), self.variant.reciprocal)
 
     def has(self, name: str) -> bool:
         """Whether the call has this operand or flag."""
@@ -78,7 +77,7 @@ class Kernel:
 
     def theta(self, tile: Tile) -> Theta:
         return self.shared_theta or Theta.general(
-            self.kind, tile.take("any_scale", "float64"), self.reciprocal
+            self.kind, tile.take("any_scale", "float64"), self.variant.reciprocal
         )
 
     def shift(self, theta: Theta, peak: Value) -> Shift:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -10,22 +12,25 @@ from numpy.typing import NDArray
 
 from idealmax.cpu.dimensions import in_memory_order
 from idealmax.cpu.driver import compiled
+from idealmax.cpu.geometry import THREAD_BYTES, WAKE_BYTES, lay_out
 from idealmax.cpu.kernel import Kernel
-from idealmax.cpu.plan import Plan
-from idealmax.cpu.theta import ORDINARY
+from idealmax.cpu.plan import Plan, make_plan
 from idealmax.cpu.threads import POOL
+from idealmax.cpu.variant import HEADER
+from idealmax.rules.backend import ORDINARY_SCALES
 from idealmax.rules.scores import Scores
 from idealmax.rules.thread_count import get_num_threads
 
 Arrays = dict[str, NDArray[Any]]
-Run = Callable[..., None]
+Run = Callable[[tuple[NDArray[Any], ...]], None]
 """Takes a call's arrays in the order of its plan."""
 
 MOST_PLANS = 4096
 EXPANDED_BYTES = 2**19
 """An option that needs several strides along a slice is written out if that takes no more; else gathered."""
 
-_LOWEST, _HIGHEST = 2.0**-ORDINARY, 2.0**ORDINARY
+_LOWEST, _HIGHEST = ORDINARY_SCALES
+_layout = attrgetter("shape", "strides", "dtype")
 _runs: dict[tuple[Any, ...], Run] = {}
 
 
@@ -49,47 +54,47 @@ def operands(scores: Scores) -> Arrays:
 def launch(kernel: type[Kernel], scores: Scores, more: Arrays, *flags: str, room: int = 0) -> None:
     """Run `kernel` on the scores and on `more` operands. x must not be empty. Each thread gets `room` bytes."""
     arrays = operands(scores) | more
-    prepared(kernel, scores, arrays, (*flags, "reciprocal") if scores.reciprocal else flags, room)(
-        *arrays.values()
-    )
+    prepared(kernel, scores, arrays, flags, room)(tuple(arrays.values()))
 
 
 def prepared(
-    kernel: type[Kernel], scores: Scores, arrays: Arrays, flags: tuple[str, ...], room: int = 0
+    kernel: type[Kernel], scores: Scores, arrays: Arrays, flags: tuple[str, ...] = (), room: int = 0
 ) -> Run:
-    layouts = [(name, array.shape, array.strides, array.dtype) for name, array in arrays.items()]
-    key = (kernel, flags, room, scores.axes, scores.work, scores.result, *layouts)
+    _, axes, _, reciprocal, _, _, work, result, _ = scores
+    key = (kernel, flags, room, axes, reciprocal, work, result, *arrays, *map(_layout, arrays.values()))
     run = _runs.get(key)
     if run is None:
         if len(_runs) >= MOST_PLANS:
             _runs.clear()
-        plan = Plan(kernel, flags, room, scores, arrays)
-        run = _runs[key] = _with_copies(plan, scores, arrays) or _direct(plan)
+        plan = make_plan(kernel, flags, scores, arrays)
+        run = _runs[key] = _with_copies(plan, room, scores, arrays) or _direct(plan, room)
     return run
 
 
-def _direct(plan: Plan) -> Run:
-    entry, most, wakes = compiled(plan.variant), plan.most_threads, plan.wakes
-    geometries = {1: plan.geometry(1)}
+def _direct(plan: Plan, room: int) -> Run:
+    entry, most, wakes = compiled(plan.variant), plan.bytes // THREAD_BYTES, plan.bytes >= WAKE_BYTES
+    geometries = {1: lay_out(plan, room, 1)}
     alone, _, scratch = geometries[1]
-    if most == 1 and not scratch:
-        return lambda *arrays: entry((alone, alone, alone, *arrays))  # it touches no board and no workspace
+    if most <= 1 and not scratch:
+        return partial(entry, (alone,) * HEADER)  # it touches no board and no workspace
 
-    def run(*arrays: NDArray[Any]) -> None:
+    def run(arrays: tuple[NDArray[Any], ...]) -> None:
         allowed = min(most, get_num_threads()) if most > 1 and (POOL.is_hot() or wakes) else 1
         if allowed not in geometries:
-            geometries[allowed] = plan.geometry(allowed)
+            geometries[allowed] = lay_out(plan, room, allowed)
         table, threads, workspace = geometries[allowed]
         if threads > POOL.threads:
             POOL.grow(threads)
-        entry((table, POOL.board, np.empty(workspace, np.uint8) if workspace else table, *arrays))
+        entry((table, POOL.board, np.empty(workspace, np.uint8) if workspace else table), arrays)
 
     return run
 
 
-def _with_copies(plan: Plan, scores: Scores, arrays: Arrays) -> Run | None:
+def _with_copies(plan: Plan, room: int, scores: Scores, arrays: Arrays) -> Run | None:
     """Where a slice's axes are not adjacent in an operand, run on a copy in which they are."""
     x, variant = scores.x, plan.variant
+    if variant.depth == 1:
+        return None
     kept = [axis for axis in range(x.ndim) if axis not in scores.axes or x.shape[axis] == 1]
     order = kept + in_memory_order(x, scores.axes)
     shapes = {}
@@ -109,7 +114,7 @@ def _with_copies(plan: Plan, scores: Scores, arrays: Arrays) -> Run | None:
     )
     outputs = [operand.name for operand in variant.operands if operand.role == "write" and operand.nested]
 
-    def run(*given: NDArray[Any]) -> None:
+    def run(given: tuple[NDArray[Any], ...]) -> None:
         originals = dict(zip(names, given, strict=True))
         copies = dict(originals)
         for name, shape in shapes.items():
@@ -120,8 +125,8 @@ def _with_copies(plan: Plan, scores: Scores, arrays: Arrays) -> Run | None:
                 copies[name] = np.empty(shape, dtype).transpose(back)
                 if name not in outputs:
                     copies[name][...] = originals[name]
-        prepared(variant.kernel, bare._replace(x=copies["x"]), copies, variant.flags, plan.room)(
-            *copies.values()
+        prepared(variant.kernel, bare._replace(x=copies["x"]), copies, variant.flags, room)(
+            tuple(copies.values())
         )
         for name in outputs:
             originals[name][...] = copies[name]

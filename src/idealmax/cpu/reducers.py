@@ -22,6 +22,8 @@ def pairwise(combine: Callable[[T, T], T], parts: Sequence[T]) -> T:
 class Reducer:
     """By default the state is of the same kind as the terms, and adding is merging."""
 
+    is_costly = True
+
     def neutral(self, zero: Value) -> Any:
         """The term that changes nothing."""
         return zero
@@ -50,6 +52,8 @@ class Reducer:
 
 class Max(Reducer):
     """The largest term. In a slice with a NaN it may be any."""
+
+    is_costly = False
 
     def neutral(self, zero: Value) -> Value:
         return zero.full(-INF)

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
+from math import log2
 from typing import NamedTuple
 
 from idealmax.cpu.coefficients import LOG2_E
 from idealmax.cpu.floats import FLOATS, power_of_two
 from idealmax.cpu.pairs import INF, Pair
 from idealmax.cpu.simd import Value, constant, maximum, minimum, rarely, select
-
-ORDINARY = 30
-"""A positive θ within 2^±ORDINARY needs no care: its two-part product with log2(e) is in float32's range."""
+from idealmax.rules.backend import ORDINARY_SCALES
 
 
 class Oddities(NamedTuple):
@@ -55,7 +54,7 @@ class Theta(NamedTuple):
             reciprocal
         ):  # keep θ's significand at 1 or above: what overflows in stretching is then out of range
             significand, exponent = significand * 0.5, -1 - exponent
-        stretched = abs(exponent) > ORDINARY
+        stretched = abs(exponent) > log2(ORDINARY_SCALES[1])
         theta = Theta.ordinary(kind, select(stretched, significand, abs(scale)), reciprocal)
         remaining, stretch = select(stretched, exponent, 0).to(kind), []
         for _ in range(3):

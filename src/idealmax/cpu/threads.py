@@ -54,7 +54,7 @@ class Pool:
                 _acquire(lock, 0)
                 self.threads += 1
                 try:
-                    _thread.start_new_thread(serve, ((self.board, berth),))
+                    _thread.start_new_thread(serve, ((self.board,), (berth,)))
                 except RuntimeError:  # the process may have no more threads; callers do the work themselves
                     self.threads = crew.MOST_THREADS
 

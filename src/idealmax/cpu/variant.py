@@ -22,7 +22,7 @@ STATE_BYTES = 112
 """Room for one slice's mergeable state."""
 
 HEADER = 3
-"""The geometry, the threads' board and the workspace precede the operands among a kernel's arguments."""
+"""The geometry, the threads' board and the workspace are the first of a kernel's two tuples of arrays."""
 
 
 class Operand(NamedTuple):
@@ -37,6 +37,7 @@ class Operand(NamedTuple):
 class Variant(NamedTuple):
     kernel: Any
     flags: tuple[str, ...]
+    reciprocal: bool
     work: str
     """The type in which `x + bias` is rounded."""
     kind: str

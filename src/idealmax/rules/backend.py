@@ -2,9 +2,25 @@
 
 from __future__ import annotations
 
-from typing import Protocol
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
 
+from idealmax.rules.axes import Shape
 from idealmax.rules.scores import Array, Scores
+
+ORDINARY_SCALES = (2.0**-30, 2.0**30)
+"""A θ or temperature in this range needs no care: its two-part product with log2(e) is within float32's."""
+
+
+class Shortcut(NamedTuple):
+    """How to repeat a core call on arrays with the same shapes, strides and types, and any ordinary scale."""
+
+    run: Callable[[tuple[Array, ...]], None]
+    """Takes those that there are of x, the scale as a 0-d array, where, bias, the result and the second result."""
+    shape: Shape | None
+    """The result's, or None if it is laid out as x is and not in C order."""
+    dtype: Any
+    second_shape: Shape | None
 
 
 class Backend(Protocol):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,9 @@ from numpy.typing import NDArray
 from idealmax.cpu.calls.results import finished, like_x, per_slice
 from idealmax.cpu.kernel import Kernel
 from idealmax.cpu.kernels.core import LogSoftmax, LogSumExp, Softmax
-from idealmax.cpu.launch import launch, prepared
+from idealmax.cpu.launch import launch, operands, prepared
+from idealmax.rules.backend import Shortcut
+from idealmax.rules.numpy_types import named
 from idealmax.rules.scores import Scores
 
 
@@ -39,23 +40,12 @@ def logsumexp(scores: Scores, keepdims: bool, out: NDArray[Any] | None = None) -
     return finished(total)
 
 
-def shortcut(name: str, scores: Scores) -> Callable[[NDArray[Any]], Any]:
-    """The core function `name` for arrays laid out as `scores.x` is, with the plan already looked up."""
-    reduces = name == "logsumexp"
-    kernel = LogSumExp if reduces else Softmax if name == "softmax" else LogSoftmax
-    example = per_slice(scores) if reduces else like_x(scores)
-    run = prepared(kernel, scores, {"x": scores.x, "result" if reduces else "y": example}, ())
-    shape, dtype, contiguous, scalar = (
-        example.shape,
-        example.dtype,
-        example.flags.c_contiguous,
-        reduces and not example.ndim,
-    )
-    empty, empty_like = np.empty, np.empty_like
-
-    def call(x: NDArray[Any]) -> Any:
-        result = empty(shape, dtype) if contiguous else empty_like(x, dtype)
-        run(x, result)
-        return result[()] if scalar else result
-
-    return call
+def shortcut(name: str, scores: Scores, result: Any, second: Any = None) -> Shortcut:
+    """For calls like the one to the core function `name` that gave these results."""
+    kernel = {"softmax": Softmax, "log_softmax": LogSoftmax, "logsumexp": LogSumExp}[name]
+    arrays = {"result" if kernel is LogSumExp else "y": np.asarray(result)}
+    if second is not None:
+        arrays["result"] = np.asarray(second)
+    shape = result.shape if result.flags.c_contiguous else None
+    run = prepared(kernel, scores, operands(scores) | arrays)
+    return Shortcut(run, shape, named(scores.result), None if second is None else second.shape)

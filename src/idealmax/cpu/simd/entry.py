@@ -38,12 +38,12 @@ def data_address(arrays: Pointer, index: int) -> Value:
     return (array + object.__basicsize__).word(0)
 
 
-def as_intrinsic(body: Callable[[Pointer], None]) -> Any:
-    """A function of the tuple that Numba compiles by running `body`."""
+def as_intrinsic(body: Callable[[Pointer, Pointer], None]) -> Any:
+    """A function of two such tuples that Numba compiles by running `body`."""
 
     def generate(context: Any, builder: ir.IRBuilder, _signature: Any, arguments: list[ir.Value]) -> Any:
         with emitting(builder):
-            body(Pointer(arguments[0]))
+            body(*map(Pointer, arguments))
         return context.get_dummy_value()
 
-    return intrinsic(lambda _typing, arrays: (types.void(arrays), generate))
+    return intrinsic(lambda _typing, first, second: (types.void(first, second), generate))

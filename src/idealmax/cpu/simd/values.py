@@ -242,3 +242,28 @@ def fma(a: Number, b: Number, c: Number) -> Value:
     if a.kind == "float32" and not target.TARGET.fma:  # float64 holds the product, and spares a library call
         return (a.to("float64") * b.to("float64") + c.to("float64")).to("float32")
     return a.apply("fma", b, c)
+
+
+def pinned(value: Value) -> Value:
+    """`value`, in registers, past an empty piece of assembly that LLVM cannot move code across or see through.
+
+    That keeps the steps of a transposition as they are written. It also keeps several registers in step:
+    LLVM would finish one's chain of operations before it starts the next, and a processor looks too few
+    instructions ahead to overlap them.
+    """
+    size, register = value.lanes * value.itemsize, target.TARGET.register
+    if size < 16 or register is None:
+        return value
+    parts = value.split(min(size, target.TARGET.vector_bytes) // value.itemsize)
+    types = [part.node.type for part in parts]
+    constraints = ",".join([f"={register}"] * len(parts) + [str(i) for i in range(len(parts))])
+    signature = ir.FunctionType(ir.LiteralStructType(types) if len(parts) > 1 else types[0], types)
+    held = builder().asm(signature, "", constraints, [part.node for part in parts], side_effect=False)
+    if len(parts) == 1:
+        return value.like(held)
+    return concat([part.like(builder().extract_value(held, i)) for i, part in enumerate(parts)])
+
+
+def in_step(value: Value) -> Value:
+    """Pin a value of several registers."""
+    return pinned(value) if value.lanes * value.itemsize > target.TARGET.vector_bytes else value

@@ -10,8 +10,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from idealmax.cpu.reducers import Reducer
-from idealmax.cpu.simd import Pointer, Value, Variable, concat, constant, iota, loop, minimum, target
-from idealmax.cpu.tiles.tile import UNROLL, Block, Cursor, Tile, accumulate
+from idealmax.cpu.simd import Pointer, Value, Variable, concat, constant, iota, loop, minimum, pinned, target
+from idealmax.cpu.simd.memory import LINE
+from idealmax.cpu.tiles.tile import UNROLL, Block, Cursor, Tile, accumulate, accumulate_late
 from idealmax.cpu.tiles.view import View, scatter
 
 
@@ -36,7 +37,11 @@ class Panels(Tile):
 
     @classmethod
     def _tiles(cls, block: Block, start: Value, n: Value) -> Iterator[Panels]:
-        raise NotImplementedError
+        """The last tile overlaps the one before, so all are full unless the block is narrower than one."""
+        lanes = block.variant.lanes
+        count = constant(lanes, "int64") if block.variant.layout == "columns" else minimum(lanes, block.count)
+        for number in loop(0, (block.count + lanes - 1) // lanes):
+            yield cls(block, number, minimum(number * lanes, block.count - count), count, start, n)
 
     @classmethod
     def _groups(cls, block: Block, start: Value, n: Value) -> Iterator[tuple[Panels, Value]]:
@@ -85,11 +90,17 @@ class Panels(Tile):
 
     def fold(self, reducer: Reducer, step: Callable[[Cursor], Any]) -> Any:
         # A tile of few slices fills each vector with several positions, whose states merge at the end.
-        zero = self.zero.widen(max(self.lanes, target.TARGET.vector_bytes // self.zero.itemsize))
-        stacked = zero.lanes // self.lanes
-        state, unrolled = Variable(reducer.start(zero)), self.n & -(UNROLL * stacked)
-        for position in loop(0, unrolled, UNROLL * stacked):
-            accumulate(reducer, state, step(_Cursor(self, position, UNROLL * zero.lanes)), zero, None)
+        native, layout = target.TARGET.vector_bytes // self.zero.itemsize, self.block.variant.layout
+        zero = self.zero.widen(max(self.lanes, native))
+        wide = 2 * zero.lanes if layout == "short" else max(UNROLL * native, zero.lanes)
+        stacked, stride = zero.lanes // self.lanes, wide // self.lanes
+        state, unrolled = Variable(reducer.start(zero)), self.n & -stride
+        steps = (step(_Cursor(self, position, wide)) for position in loop(0, unrolled, stride))
+        if layout == "short":
+            for terms in steps:
+                accumulate(reducer, state, terms, zero, None)
+        else:
+            accumulate_late(reducer, state, zero, wide, steps)
         for position in loop(unrolled, self.n, stacked):
             at = _Cursor(self, position, zero.lanes)
             fresh = at.position < self.n.to(at.position.kind) if stacked > 1 else None
@@ -108,14 +119,7 @@ def _group_starts(n: Value, group: int) -> Iterator[Value]:
 
 
 class Columns(Panels):
-    """Neighbouring slices are neighbours in memory. The last tile overlaps the one before, so all are full."""
-
-    @classmethod
-    def _tiles(cls, block: Block, start: Value, n: Value) -> Iterator[Panels]:
-        lanes = block.variant.lanes
-        for number in loop(0, (block.count + lanes - 1) // lanes):
-            first = minimum(number * lanes, block.count - lanes)
-            yield cls(block, number, first, constant(lanes, "int64"), start, n)
+    """Neighbouring slices are neighbours in memory."""
 
     @classmethod
     def _groups(cls, block: Block, start: Value, n: Value) -> Iterator[tuple[Panels, Value]]:
@@ -133,12 +137,6 @@ class Columns(Panels):
 
 class Short(Panels):
     """Short slices, transposed in registers a group of positions at a time."""
-
-    @classmethod
-    def _tiles(cls, block: Block, start: Value, n: Value) -> Iterator[Panels]:
-        lanes = block.variant.lanes
-        for number in loop(0, (block.count + lanes - 1) // lanes):
-            yield cls(block, number, number * lanes, minimum(lanes, block.count - number * lanes), start, n)
 
     @classmethod
     def _groups(cls, block: Block, start: Value, n: Value) -> Iterator[tuple[Panels, Value]]:
@@ -169,7 +167,7 @@ def _transpose(vectors: list[Value]) -> list[Value]:
     high = [position + half for position in low]
     for _ in range(size.bit_length() - 1):
         pairs = zip(vectors[:half], vectors[half:], strict=True)
-        vectors = [a.shuffle(order, b) for a, b in pairs for order in (low, high)]
+        vectors = [pinned(a.shuffle(order, b)) for a, b in pairs for order in (low, high)]
     return vectors
 
 
@@ -187,3 +185,25 @@ class _Cursor(Cursor):
 
     def store(self, name: str, value: Value) -> None:
         self.tile.panel(name, self.first).store(value)
+
+    def prefetch(self) -> None:
+        """Inputs are fetched for the next block or piece, outputs for this one."""
+        tile, variant = self.tile, self.tile.block.variant
+        for view in tile.views.values():
+            operand, size = view.operand, view.operand.format.itemsize
+            if operand.access != "unit":
+                continue
+            ahead = operand.role == "read"
+            slice_ = tile.block.count if ahead and not variant.split else 0
+            if variant.layout == "short":  # its slices usually lie end to end
+                runs, length = [view.at(slice_, 0) + self.first * (tile.lanes * size)], self.lanes * size
+            else:
+                first, length = (
+                    tile.start + self.first + (tile.n if ahead and variant.split else 0),
+                    tile.lanes * size,
+                )
+                steps = range(0, self.lanes // tile.lanes, max(1, LINE // 2 // length))
+                runs = [view.at(slice_, first + step) for step in steps]
+            for run in runs:
+                for line in range(0, length, LINE):
+                    (run + line).prefetch()

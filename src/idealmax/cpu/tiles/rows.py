@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
@@ -22,7 +22,7 @@ from idealmax.cpu.simd import (
 )
 from idealmax.cpu.simd.memory import LINE
 from idealmax.cpu.tiles.line import LineCursor
-from idealmax.cpu.tiles.tile import UNROLL, Block, Cursor, Tile, accumulate
+from idealmax.cpu.tiles.tile import UNROLL, Block, Cursor, Tile, accumulate, accumulate_late
 from idealmax.cpu.tiles.view import View, scatter
 from idealmax.cpu.variant import Operand
 
@@ -30,7 +30,7 @@ TIDY_EVERY = 8192
 """Entries after which a sum's compensation has grown large enough for its own rounding to show."""
 
 
-def stash_output(operands: tuple[Operand, ...], kind: str) -> str | None:
+def stash_output(operands: Iterable[Operand], kind: str) -> str | None:
     """The output that can hold working values until it is written, if there is one."""
     fits = (o.name for o in operands if o.role == "write" and o.access == "unit" and o.format.raw == kind)
     return next(fits, None)
@@ -71,8 +71,8 @@ class Rows(Tile):
             integer = self.zero.bits().kind
             fresh = iota(integer, lanes) >= (covered - last).to(integer)
             accumulate(reducer, state, step(at(last, lanes, pending)), self.zero, fresh)
-            for position in self._unrolled(covered & -wide, reducer, state):
-                accumulate(reducer, state, step(at(position, wide)), self.zero, None)
+            steps = (step(at(position, wide)) for position in self._unrolled(covered & -wide, reducer, state))
+            accumulate_late(reducer, state, self.zero, wide, steps)
             for position in loop(covered & -wide, covered, lanes):
                 accumulate(reducer, state, step(at(position, lanes)), self.zero, None)
             for store in pending:

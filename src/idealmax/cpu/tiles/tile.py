@@ -164,6 +164,24 @@ class Tile:
             view.at(slice_, position).store(raw.lane(slice_))
 
 
+def accumulate_late(
+    reducer: Reducer, state: Variable[Any], zero: Value, lanes: int, steps: Iterator[Any]
+) -> None:
+    """Add the terms of a loop's steps, each during the next step.
+
+    They are ready by then. Added at once, they would clog the processor's queue while they wait.
+    """
+    if not reducer.is_costly:
+        for terms in steps:
+            accumulate(reducer, state, terms, zero, None)
+        return
+    waiting = Variable(mapped(lambda v: v.widen(lanes), reducer.neutral(zero)))
+    for terms in steps:
+        accumulate(reducer, state, waiting.get(), zero, None)
+        waiting.set(terms)
+    accumulate(reducer, state, waiting.get(), zero, None)
+
+
 def accumulate(reducer: Reducer, state: Variable[Any], terms: Any, zero: Value, fresh: Value | None) -> None:
     """Add a step's terms to `state`, in vectors as wide as `zero`. Lanes that are not `fresh` do not count."""
     if fresh is not None:
