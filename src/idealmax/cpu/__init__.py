@@ -33,11 +33,13 @@ from idealmax.cpu.calls.segments import (
     segment_softmax,
 )
 from idealmax.cpu.calls.selection import grad_top_k, sample, top_k
+from idealmax.cpu.calls.state import chunk_state, normalise_chunk, weighted_logsumexp
 
 WRITES_IN_PLACE = True
 
 __all__ = [
     "WRITES_IN_PLACE",
+    "chunk_state",
     "cross_entropy",
     "entmax15",
     "entropy",
@@ -61,6 +63,7 @@ __all__ = [
     "log_softmax",
     "logcumsumexp",
     "logsumexp",
+    "normalise_chunk",
     "sample",
     "segment_log_softmax",
     "segment_logsumexp",
@@ -70,4 +73,5 @@ __all__ = [
     "softmax",
     "sparsemax",
     "top_k",
+    "weighted_logsumexp",
 ]

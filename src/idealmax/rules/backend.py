@@ -48,6 +48,23 @@ class Backend(Protocol):
     throughout a NaN slice. In the product with θ, 0·inf is 0.
     """
 
+    def chunk_state(self, scores: Scores) -> tuple[Array, Array]:
+        """Any axes, kept at length 1: `peak` and `rest` of the mergeable state, for x as a chunk of its slices.
+
+        `peak` is the highest `sign(θ)·(x + bias)`, in type `scores.work`. `rest` is `Σ exp(|θ|·(x − peak))`
+        without the peak's own 1, in at least float64. A chunk with no live entry gives (−inf, 0), a NaN one
+        (NaN, NaN). For θ = 0 a live chunk's peak may be any finite number.
+        """
+
+    def normalise_chunk(self, scores: Scores, peak: Array, rest: Array, log: bool) -> Array:
+        """Any axes: `p`, or `logp`, at a chunk of slices whose merged state is given, shaped as above."""
+
+    def weighted_logsumexp(self, scores: Scores, b: Array, keepdims: bool, return_sign: bool) -> Array:
+        """Any axes, no score options: `log |Σ b·exp(x)|`, where `b` broadcasts against x and 0 excludes.
+
+        With `return_sign`, also the sum's sign: 0 for a sum of 0, NaN for NaN. Without, a negative sum is NaN.
+        """
+
     def top_k(self, scores: Scores, k: int, log: bool) -> tuple[Array, Array]:
         """`p` (`logp` if `log`) and the indices of the first k ≤ n entries by rank, with k along the axis.
 

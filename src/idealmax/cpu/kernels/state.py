@@ -1,0 +1,54 @@
+"""A slice's state as plain numbers, for callers who hold a slice in chunks and merge the states themselves."""
+
+from __future__ import annotations
+
+from typing import ClassVar
+
+from idealmax.cpu.floats import FLOATS
+from idealmax.cpu.kernel import Kernel
+from idealmax.cpu.kernels.core import LogSoftmax, LogSumExp, Softmax
+from idealmax.cpu.pairs import Pair
+from idealmax.cpu.passes import Mass
+from idealmax.cpu.reducers import TopAndRest
+from idealmax.cpu.theta import Theta
+from idealmax.cpu.tiles.tile import Tile
+from idealmax.cpu.variant import Role
+
+_STATE: dict[str, Role] = {"peak": "slice", "rest": "slice"}
+
+
+class Summary(LogSumExp):
+    roles: ClassVar[dict[str, Role]] = _STATE
+
+    def conclude(self, tile: Tile, theta: Theta, state: Mass) -> None:
+        assert state.apart is not None
+        rest, top = state.apart.rest, self.shift(theta, state.peak).peak_exp()
+        tile.put("peak", state.peak + state.spoilage())
+        tile.put(
+            "rest",
+            rest.times(top.reciprocal()).rounded() if self.kind == "float64" else rest.wide() / top.wide(),
+        )
+
+
+class GivenState(Kernel):
+    """Takes the state from operands instead of reducing the entries."""
+
+    roles: ClassVar[dict[str, Role]] = _STATE
+    stashes = False
+
+    def reduce(self, tile: Tile, theta: Theta) -> Mass:
+        peak, lift = tile.take("peak", self.kind), 2.0 ** FLOATS[self.kind].lift
+        top = self.shift(theta, peak).peak_exp()
+        rest = Pair.of(tile.take("rest", "float64") * lift).to(self.kind).times(top.scaled(1 / lift))
+        return Mass(peak, top.plus(rest), TopAndRest(top.hi, rest))
+
+    def merge(self, theta: Theta, earlier: Mass, later: Mass) -> Mass:
+        return earlier
+
+
+class SoftmaxGiven(GivenState, Softmax):
+    pass
+
+
+class LogSoftmaxGiven(GivenState, LogSoftmax):
+    pass
