@@ -1,4 +1,4 @@
-"""Fit the kernels' polynomials and write them to `src/idealmax/cpu/coefficients.py`.
+"""Fit the kernels' polynomials and write them to `src/idealmax/rules/coefficients.py`.
 
 Run `python tools/fit_coefficients.py`. With `--check` it only reports whether that file is current.
 """
@@ -8,7 +8,7 @@ from pathlib import Path
 
 import mpmath as mp
 
-TARGET = Path(__file__).parent.parent / "src/idealmax/cpu/coefficients.py"
+TARGET = Path(__file__).parent.parent / "src/idealmax/rules/coefficients.py"
 SIGNIFICAND = {"float32": 24, "float64": 53}
 EXP2_DEGREES = {("float32", 11): 4, ("float32", 24): 6, ("float64", 24): 7, ("float64", 53): 11}
 LOG_TERMS = {"float32": 3, "float64": 8}
