@@ -10,7 +10,7 @@ import mpmath as mp
 
 TARGET = Path(__file__).parent.parent / "src/idealmax/rules/coefficients.py"
 SIGNIFICAND = {"float32": 24, "float64": 53}
-EXP2_DEGREES = {("float32", 11): 4, ("float32", 24): 6, ("float64", 24): 7, ("float64", 53): 11}
+EXP2_DEGREES = {("float32", 8): 3, ("float32", 11): 4, ("float32", 24): 6, ("float64", 24): 6, ("float64", 53): 11}
 LOG_TERMS = {"float32": 3, "float64": 8}
 NODES = 120
 

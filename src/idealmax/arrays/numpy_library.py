@@ -8,7 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from idealmax.arrays.calls import losses
+from idealmax.arrays.library import BY_LAYOUT
 from idealmax.arrays.ndarray import backend, core, unwrap
+from idealmax.arrays.replay import replayed
+from idealmax.rules.arguments import REDUCTIONS
 from idealmax.rules.axes import Axis, Shape
 from idealmax.rules.numpy_types import name_of, named
 from idealmax.rules.scores import Options
@@ -16,6 +20,7 @@ from idealmax.rules.scores import Options
 __all__ = ["core", "family"]
 
 _FEW = 32  # up to here Python reduces a list sooner than a NumPy reduction starts
+_INT64, _UNROUNDED = np.dtype(np.int64), {np.dtype(np.float32), np.dtype(np.float64)}
 
 
 class _NumPy:
@@ -29,6 +34,8 @@ class _NumPy:
 
     def dense(self, array: NDArray[Any], type_name: str, shape: Shape) -> NDArray[Any]:
         if array.shape == shape:
+            if type_name == "float64" and array.dtype in _UNROUNDED:  # backends widen float32 as they read it
+                return array
             dense = np.asarray(array, named(type_name), "C")
             return dense if dense.flags.aligned else dense.copy()
         dense = np.empty(shape, named(type_name))
@@ -71,5 +78,52 @@ def _cast(array: Any, dtype: np.dtype[Any]) -> Any:
 NUMPY = _NumPy()
 
 
-def family(call: Callable[..., Any], x: Any, axis: Axis, options: Options, *arguments: Any) -> Any:
+def _checked(call: Callable[..., Any], x: Any, axis: Axis, options: Options, *arguments: Any) -> Any:
     return call(NUMPY, unwrap(x, axis, options), *arguments)
+
+
+def family(call: Callable[..., Any], x: Any, axis: Axis, options: Options, *arguments: Any) -> Any:
+    if call in BY_LAYOUT:
+        return replayed(_checked, call, x, axis, options, arguments)
+    if call is losses.log_prob and (loss := _class_losses(x, axis, options, *arguments, "index")) is not None:
+        return 0 - loss
+    if (
+        call is losses.cross_entropy
+        and (loss := _plain_cross_entropy(x, axis, options, *arguments)) is not None
+    ):
+        return loss
+    return call(NUMPY, unwrap(x, axis, options), *arguments)
+
+
+def _class_losses(x: Any, axis: Axis, options: Options, index: Any, name: str) -> Any:
+    """Replay `−logp` at an int64 array of indices, if they are all in range; else None."""
+    usual = type(x) is type(index) is np.ndarray and x.dtype in _UNROUNDED and index.dtype == _INT64
+    if usual and type(axis) is int and -x.ndim <= axis <= index.ndim == x.ndim - 1 and options.dtype is None:
+        extremes = NUMPY.extremes(index)
+        if extremes and extremes[0] >= 0 and extremes[1] < x.shape[axis]:
+            return replayed(_checked, losses.class_losses, x, axis, options, (name, index))
+    return None
+
+
+def _plain_cross_entropy(
+    x: Any,
+    axis: Axis,
+    options: Options,
+    target: Any,
+    weight: Any,
+    ignored: Any,
+    smoothing: Any,
+    reduction: Any,
+) -> Any:
+    plain = (
+        weight is None and type(ignored) is int and ignored < 0 and type(smoothing) is float and not smoothing
+    )
+    if (
+        not plain
+        or reduction not in REDUCTIONS
+        or (loss := _class_losses(x, axis, options, target, "target")) is None
+    ):
+        return None
+    if reduction == "none":
+        return loss
+    return NUMPY.rounded(NUMPY.sum(loss, float(loss.size) if reduction == "mean" else 1.0), name_of(x.dtype))

@@ -1,6 +1,6 @@
 """The compiled backend, for NumPy arrays that are not empty: vector kernels on Numba."""
 
-from idealmax.cpu.calls.core import log_softmax, logsumexp, shortcut, softmax
+from idealmax.cpu.calls.core import log_softmax, logsumexp, softmax
 from idealmax.cpu.calls.losses import (
     cross_entropy,
     entropy,
@@ -68,7 +68,6 @@ __all__ = [
     "segment_log_softmax",
     "segment_logsumexp",
     "segment_softmax",
-    "shortcut",
     "soft_cross_entropy",
     "softmax",
     "sparsemax",

@@ -109,17 +109,14 @@ class _Job:
         views = {
             v.operand.name: v.moved(o + first * v.across) for v, o in zip(self.views, offsets, strict=True)
         }
-        return Block(self.variant, geometry, self.kernel, views, stop - first, self.scratch)
+        return Block(self.variant, geometry, self.kernel, views, stop - first, self.scratch, self.scratch)
 
     def run_whole(self) -> None:
         geometry, kernel, batch = self.geometry, self.kernel, self.geometry.blocks_per_task
         for task in self.share.claims(0, (geometry.blocks + batch - 1) // batch):
             for index in loop(task * batch, minimum((task + 1) * batch, geometry.blocks)):
                 for tile in self.tiles(self.block(index), index.full(0), geometry.n, True, True):
-                    theta = kernel.theta(tile)
-                    state = kernel.reduce(tile, theta)
-                    kernel.conclude(tile, theta, state)
-                    kernel.write(tile, theta, state, None)
+                    kernel.run(tile)
 
     def run_split(self) -> None:
         """A thread on its own does both phases block by block. A team reduces every part before it finishes any.
@@ -159,11 +156,17 @@ class _Job:
                     select(piece + 1 == geometry.pieces, geometry.n, end) - start,
                 )
 
+    def _with_stash(self, block: Block, states: Pointer, part: Value) -> Block:
+        """A part's stash follows its state, where the thread that finishes it will find it."""
+        return block._replace(
+            stash=states + part * self.geometry.part_bytes + STATE_BYTES * self.variant.lanes
+        )
+
     def _reduce_parts(
         self, block: Block, parts: tuple[Value, Value], states: Pointer, totals: Pointer
     ) -> _States:
         for part, continues, start, n in self._pieces(parts):
-            for tile in self.tiles(block, start, n, True, False):
+            for tile in self.tiles(self._with_stash(block, states, part), start, n, True, False):
                 theta = self.kernel.theta(tile)
                 state = self.kernel.reduce(tile, theta)
                 store, so_far = _States(states, totals, state), Variable(state)
@@ -187,7 +190,7 @@ class _Job:
                 kernel.conclude(tile, kernel.theta(tile), store.load(tile, None))
         if any(operand.role == "write" for operand in self.variant.operands):
             for part, _, start, n in self._pieces(parts):
-                for tile in self.tiles(block, start, n, True, True):
+                for tile in self.tiles(self._with_stash(block, store.parts, part), start, n, True, True):
                     own = store.load(tile, part) if self.variant.stashes else None
                     kernel.write(tile, kernel.theta(tile), store.load(tile, None), own)
 

@@ -13,6 +13,7 @@ from idealmax.cpu.floats import FLOATS, Floats, as_exponent, nearest_integer, po
 from idealmax.cpu.pairs import INF, Pair, ordered_sum
 from idealmax.cpu.simd import Value, fma, in_step, maximum, minimum, rarely, select
 from idealmax.cpu.theta import Theta
+from idealmax.rules.coefficients import EXP2
 
 
 def _far(floats: Floats) -> int:
@@ -58,7 +59,11 @@ class Shift(NamedTuple):
         k, z = self.theta.k, rarely(self.unusual, lambda: self._settle(x, self.offset, x - self.offset), x)
         z = maximum(self.floor, z)
         rounded = in_step(fma(z, k.hi, self.rounder))
-        r = in_step(fma(z, k.lo, in_step(fma(z, k.hi, self.rounder - rounded))))
+        r = in_step(fma(z, k.hi, self.rounder - rounded))
+        if (
+            self.coefficients == EXP2[x.kind, FLOATS[x.kind].fraction_bits + 1]
+        ):  # else no result could show k.lo
+            r = in_step(fma(z, k.lo, r))
         return polynomial(r, (1, *self.coefficients)) * as_exponent(rounded)
 
     def gap(self, x: Value, minus: Value | None = None) -> Value:

@@ -83,17 +83,18 @@ def lay_out(plan: Plan, room: int, threads: int) -> tuple[NDArray[np.int64], int
     blocks, tiles = prod([row[0] for row in outer]), _ceil(min(width, across.size), tile_width)
     parts = min(pieces, MOST_PARTS) if variant.layout == "rows" else min(pieces, _ceil(MOST_PARTS, blocks))
 
+    part, room = _lines(tiles * variant.lanes * STATE_BYTES) * variant.split, _lines(room)
     if variant.layout == "rows":
         panel = _lines(slice_bytes)
-        panels = (
+        stash = (
             tile_width * panel if variant.stashes and not stash_output(variant.operands, variant.kind) else 0
         )
+        panels, part = (0, part + stash) if variant.split else (stash, 0)
     else:
         panel = (
             _lines(slice_bytes * variant.lanes) | LINE
         )  # an odd count of lines spreads them over cache sets
         panels = tiles * len(variant.panels) * panel
-    part, room = _lines(tiles * variant.lanes * STATE_BYTES) * variant.split, _lines(room)
     affordable = min(SCRATCH_BYTES // (panels + (1 + parts) * part + 1), ROOM_BYTES // (room + 1))
     threads = max(1, min(threads, MOST_THREADS, blocks * parts, affordable))
     shared = blocks * parts * part

@@ -20,7 +20,7 @@ ROLES: dict[str, Role] = {
     "seed": "slice",
 }
 """`result` has a value per slice. So has `seed`, the gradient for such a result."""
-RESULT_BITS = {"float16": 11, "bfloat16": 11, "float32": 24, "float64": 53}
+RESULT_BITS = {"float16": 11, "bfloat16": 8, "float32": 24, "float64": 53}
 
 
 class Kernel:
@@ -56,6 +56,10 @@ class Kernel:
         if not self.has("any_scale"):
             self.shared_theta = Theta.ordinary(self.kind, scalars.get("scale"), self.variant.reciprocal)
 
+    @classmethod
+    def role(cls, name: str) -> Role:
+        return cls.roles.get(name) or ROLES.get(name, "read")
+
     def has(self, name: str) -> bool:
         """Whether the call has this operand or flag."""
         return name in self.names
@@ -82,6 +86,13 @@ class Kernel:
 
     def shift(self, theta: Theta, peak: Value) -> Shift:
         return Shift.at(peak, theta, self.coefficients)
+
+    def run(self, tile: Tile) -> None:
+        """All steps, for slices that are not split."""
+        theta = self.theta(tile)
+        state = self.reduce(tile, theta)
+        self.conclude(tile, theta, state)
+        self.write(tile, theta, state, None)
 
     def reduce(self, tile: Tile, theta: Theta) -> Any:
         raise NotImplementedError

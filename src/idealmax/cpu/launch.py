@@ -17,7 +17,7 @@ from idealmax.cpu.kernel import Kernel
 from idealmax.cpu.plan import Plan, make_plan
 from idealmax.cpu.threads import POOL
 from idealmax.cpu.variant import HEADER
-from idealmax.rules.backend import ORDINARY_SCALES
+from idealmax.rules.backend import LAUNCHES, ORDINARY_SCALES
 from idealmax.rules.scores import Scores
 from idealmax.rules.thread_count import get_num_threads
 
@@ -54,12 +54,13 @@ def operands(scores: Scores) -> Arrays:
 def launch(kernel: type[Kernel], scores: Scores, more: Arrays, *flags: str, room: int = 0) -> None:
     """Run `kernel` on the scores and on `more` operands. x must not be empty. Each thread gets `room` bytes."""
     arrays = operands(scores) | more
-    prepared(kernel, scores, arrays, flags, room)(tuple(arrays.values()))
+    run = _prepared(kernel, scores, arrays, flags, room)
+    run(tuple(arrays.values()))
+    if (launches := LAUNCHES.get()) is not None:
+        launches.append((run, arrays, {name for name in arrays if kernel.role(name) == "scalar"}))
 
 
-def prepared(
-    kernel: type[Kernel], scores: Scores, arrays: Arrays, flags: tuple[str, ...] = (), room: int = 0
-) -> Run:
+def _prepared(kernel: type[Kernel], scores: Scores, arrays: Arrays, flags: tuple[str, ...], room: int) -> Run:
     _, axes, _, reciprocal, _, _, work, result, _ = scores
     key = (kernel, flags, room, axes, reciprocal, work, result, *arrays, *map(_layout, arrays.values()))
     run = _runs.get(key)
@@ -125,7 +126,7 @@ def _with_copies(plan: Plan, room: int, scores: Scores, arrays: Arrays) -> Run |
                 copies[name] = np.empty(shape, dtype).transpose(back)
                 if name not in outputs:
                     copies[name][...] = originals[name]
-        prepared(variant.kernel, bare._replace(x=copies["x"]), copies, variant.flags, room)(
+        _prepared(variant.kernel, bare._replace(x=copies["x"]), copies, variant.flags, room)(
             tuple(copies.values())
         )
         for name in outputs:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from idealmax.cpu.floats import nearest_log2_ratio, polynomial, power_of_two
 from idealmax.cpu.pairs import Pair, ordered_sum
-from idealmax.cpu.simd import either, fma
+from idealmax.cpu.simd import Value, either, fma
 from idealmax.rules.coefficients import LN_2, LOG
 
 
@@ -26,3 +26,13 @@ def log1p_ratio(rest: Pair, top: Pair) -> Pair:
     square = s * s
     hi, lo = ordered_sum(n * LN_2[0], s)
     return ordered_sum(hi, lo + fma(n, LN_2[1], fma(s * square, polynomial(square, LOG[kind]), s_lo)))
+
+
+def rough_log1p_ratio(rest: Value, top: Value) -> Value:
+    """The same within 4 half-ULPs, in a third of the operations."""
+    total = top + rest
+    n = nearest_log2_ratio(total, top)
+    base = top * power_of_two(n)
+    s = ((top - base) + rest) / ((total + base) * 0.5)
+    square = s * s
+    return fma(n, sum(LN_2), fma(s * square, polynomial(square, LOG[top.kind]), s))

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from idealmax.cpu.dimensions import Dimension, broadcast_strides, joins, merged
-from idealmax.cpu.kernel import ROLES, Kernel
+from idealmax.cpu.kernel import Kernel
 from idealmax.cpu.simd import Format, target
 from idealmax.cpu.tiles.rows import stash_output
 from idealmax.cpu.variant import Access, Layout, Operand, Role, Variant
@@ -27,6 +27,8 @@ ROW_PIECE = 16384
 """Longer rows are split, so that a piece stays in the second-level cache between its passes."""
 COLUMN_PIECE = 4096
 """Longer columns are split, so that a block's panels stay small."""
+LONGEST_STASH = 2**18
+"""The most exponentials that a row keeps in scratch, where its output cannot hold them."""
 MOST_PARTS = 64
 """Rows of more pieces are beyond the cache: their exponentials are computed twice rather than stashed."""
 
@@ -48,7 +50,7 @@ def make_plan(
     kernel: type[Kernel], flags: tuple[str, ...], scores: Scores, arrays: dict[str, NDArray[Any]]
 ) -> Plan:
     x, axes = scores.x, scores.axes
-    roles = [kernel.roles.get(name) or ROLES.get(name, "read") for name in arrays]
+    roles = [kernel.role(name) for name in arrays]
     strides = [
         _strides(array, role, x.ndim, axes) for array, role in zip(arrays.values(), roles, strict=True)
     ]
@@ -73,7 +75,7 @@ def make_plan(
         operands.append(Operand(name, _format(array.dtype), roles[index], access, nested))
 
     split = kernel.splits and n > (ROW_PIECE if layout == "rows" else COLUMN_PIECE)
-    stashes = kernel.stashes and (n <= ROW_PIECE if layout == "rows" else not split)
+    stashes = kernel.stashes and (n <= LONGEST_STASH if layout == "rows" else not split)
     if kernel.stashes and layout == "rows" and stash_output(operands, kind):
         stashes = n <= ROW_PIECE * MOST_PARTS or not split
     depth = len(along) if any([operand.nested for operand in operands]) else 1  # noqa: C419

@@ -2,25 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from contextvars import ContextVar
+from typing import Any, Protocol
 
-from idealmax.rules.axes import Shape
 from idealmax.rules.scores import Array, Scores
 
 ORDINARY_SCALES = (2.0**-30, 2.0**30)
 """A θ or temperature in this range needs no care: its two-part product with log2(e) is within float32's."""
 
-
-class Shortcut(NamedTuple):
-    """How to repeat a core call on arrays with the same shapes, strides and types, and any ordinary scale."""
-
-    run: Callable[[tuple[Array, ...]], None]
-    """Takes those that there are of x, the scale as a 0-d array, where, bias, the result and the second result."""
-    shape: Shape | None
-    """The result's, or None if it is laid out as x is and not in C order."""
-    dtype: Any
-    second_shape: Shape | None
+LAUNCHES: ContextVar[list[Any] | None] = ContextVar("launches", default=None)
+"""If this holds a list, the compiled backend adds each launch to it: a function that repeats it on a tuple of
+like arrays, those arrays by name, and the names of the ones that follow from the arguments' shapes and types."""
 
 
 class Backend(Protocol):
@@ -31,8 +23,8 @@ class Backend(Protocol):
 
     **Arguments** are checked and belong to the library of `scores.x`. In NumPy:
 
-    - *per slice*: x's shape without `scores.axes` (0-d for a 1-D x); C-contiguous, aligned and native,
-      possibly read-only. Indices are int64. Reals are float64, or long double if `scores.work` is.
+    - *per slice*: x's shape without `scores.axes` (0-d for a 1-D x); native, possibly strided or
+      read-only. Indices are int64. Reals are float32 or float64, or long double if `scores.work` is.
     - *per position*: likewise, of shape `(n,)`.
     - *like x*: x's shape, in any real type, strides (0 too) and byte order, as x itself may be.
 

@@ -4,15 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from idealmax.cpu.calls.results import finished, like_x, per_slice
 from idealmax.cpu.kernel import Kernel
 from idealmax.cpu.kernels.core import LogSoftmax, LogSumExp, Softmax
-from idealmax.cpu.launch import launch, operands, prepared
-from idealmax.rules.backend import Shortcut
-from idealmax.rules.numpy_types import named
+from idealmax.cpu.launch import launch
 from idealmax.rules.scores import Scores
 
 
@@ -38,14 +35,3 @@ def logsumexp(scores: Scores, keepdims: bool, out: NDArray[Any] | None = None) -
     total = per_slice(scores, None, keepdims) if out is None else out
     launch(LogSumExp, scores, {"result": total})
     return finished(total)
-
-
-def shortcut(name: str, scores: Scores, result: Any, second: Any = None) -> Shortcut:
-    """For calls like the one to the core function `name` that gave these results."""
-    kernel = {"softmax": Softmax, "log_softmax": LogSoftmax, "logsumexp": LogSumExp}[name]
-    arrays = {"result" if kernel is LogSumExp else "y": np.asarray(result)}
-    if second is not None:
-        arrays["result"] = np.asarray(second)
-    shape = result.shape if result.flags.c_contiguous else None
-    run = prepared(kernel, scores, operands(scores) | arrays)
-    return Shortcut(run, shape, named(scores.result), None if second is None else second.shape)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from math import isqrt
+
 import numpy as np
 
 from idealmax.cpu.calls.results import Array, along_axis, like_x, with_length
@@ -10,12 +12,28 @@ from idealmax.cpu.launch import Arrays, launch
 from idealmax.cpu.tiles.table import Table
 from idealmax.rules.scores import Scores
 
+MOST_PARTS = 16
+LEAST_PART = 16384
+"""Entries enough to pay for a launch per stage."""
+
 
 def _launch(
     kernel: type[segments.Segments], scores: Scores, ids: Array, count: int, arrays: Arrays, *flags: str
 ) -> None:
     arrays |= {"ids": along_axis(scores, ids), "count": np.array(count)}
-    launch(kernel, scores, arrays, *flags, room=Table.bytes_for(count, 8 * segments.COLUMNS))
+    x, room = scores.x, Table.bytes_for(count, segments.ROW_BYTES)
+    # Each part merges all parts' tables, which should stay less work than its entries.
+    parts = min(MOST_PARTS, len(ids) // LEAST_PART, isqrt(len(ids) // count)) & -2
+    if x.size > len(ids) or not parts:
+        launch(kernel, scores, arrays, *flags, room=room)
+        return
+    leading = (parts,) + (1,) * x.ndim
+    tables = np.empty((parts, room), np.uint8)[:, 0].reshape(leading)
+    arrays |= {"parts": np.array(parts), "part": np.arange(parts).reshape(leading), "tables": tables}
+    arrays |= {name: arrays[name][None] for name in ("totals", "seeds") if name in arrays}
+    copies = scores._replace(x=np.broadcast_to(x, (parts, *x.shape)), axes=(scores.axes[0] + 1,))
+    for stage in segments.STAGES:
+        launch(kernel, copies, arrays, *flags, stage)
 
 
 def _map(

@@ -59,6 +59,8 @@ def sample(
     (axis,), drawn = scores.axes, np.empty(uniforms.shape, np.int64)
     if not drawn.size:
         return drawn
+    if scores.result != scores.work:  # a half type's coarser exponential would show in the draws
+        scores = scores._replace(result=scores.work)
     n, itemsize = scores.x.shape[axis], 8 if scores.work == "float64" else 4
     arrays = {"uniforms": uniforms, "drawn": drawn}
     if axis != drawn.ndim - 1:

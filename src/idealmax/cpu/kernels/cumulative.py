@@ -4,20 +4,32 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from idealmax.cpu.exp import Shift
 from idealmax.cpu.floats import FLOATS
 from idealmax.cpu.kernel import Kernel
-from idealmax.cpu.log import log1p_ratio
+from idealmax.cpu.log import rough_log1p_ratio
 from idealmax.cpu.pairs import INF, Pair, product
-from idealmax.cpu.simd import Value, Variable, fma, maximum, minimum, rarely, repeat, select
+from idealmax.cpu.simd import Value, Variable, either, fma, mapped, maximum, minimum, repeat, select, when
 from idealmax.cpu.theta import Theta
 from idealmax.cpu.tiles.tile import Cursor, Tile
 
 
 class Carry(NamedTuple):
-    """The entries so far: their peak, and under its shift the sum of all exponentials but the peak's."""
+    """The entries so far: their peak and its shift, the peak's exponential, and the sum of the others'."""
 
     peak: Value
+    shift: Shift
+    top: Value
     rest: Pair
+
+
+class Prefixes(NamedTuple):
+    """For each entry: the peak so far, its own exponential, the peak's, and the sum of all but the peak's."""
+
+    peak: Value
+    e: Value
+    top: Value
+    rest: Value
 
 
 class Scan(Kernel):
@@ -32,41 +44,58 @@ class LogCumSumExp(Scan):
     """With the flag `shares`, it writes each entry's probability among those up to it instead."""
 
     def write(self, tile: Tile, theta: Theta, state: None, own: None) -> None:
-        dead = tile.zero.full(-INF)
-        carry = Variable(Carry(dead, Pair.of(tile.zero)))
-        for at in tile.scan():
-            x = at.padded(theta.orient(at("x")), dead)
-            peaks = maximum(at.running(maximum, maximum(x, dead), dead), carry.get().peak)
-            # Entries share a shift only while their running peaks are close. Nearly always all do.
-            progress = Variable((tile.zero, tile.zero == 0))
-            for _ in repeat(lambda: progress.get()[1].any()):  # noqa: B023
-                y, waiting = progress.get()
-                lowest = at.last(at.running(minimum, select(waiting, peaks, INF), -dead))
-                rise = theta.stretched(peaks - lowest) * theta.k.hi
-                now = waiting & ((peaks == lowest) | (rise < FLOATS[self.kind].lift // 2))
-                result = self._advance(at, theta, carry, select(now, x, dead), select(now, peaks, dead))
-                progress.set((select(now, result, y), waiting & ~now))
-            at.store("y", progress.get()[0])
+        lanes = 2 * tile.lanes if self.variant.one_row else tile.lanes
+        theta = mapped(lambda value: value.widen(lanes) if value.lanes else value, theta)
+        zero = tile.zero.widen(lanes)
+        dead = zero.full(-INF)
+        carry = Variable(Carry(dead, self.shift(theta, dead), zero, Pair.of(zero)))
+        for at in tile.scan(lanes):
+            x, before = at.padded(theta.orient(at("x")), dead), carry.get()
+            rises, prefixes = (x > before.peak).any(), Variable(Prefixes(dead, zero, zero, zero))
+            with when(~rises):
+                e = before.shift.exp(x)
+                prefixes.set(Prefixes(before.peak, e, before.top, _add_up(at, carry, before, e)))
+            with when(rises):
+                prefixes.set(self._rise(at, theta, carry, x))
+            at.store("y", self._finish(theta, prefixes.get()))
 
-    def _advance(self, at: Cursor, theta: Theta, carry: Variable[Carry], x: Value, peaks: Value) -> Value:
-        before, zero = carry.get(), x.full(0)
-        peak = maximum(at.last(at.running(maximum, peaks, x.full(-INF))), before.peak)
-        shift = self.shift(theta, peak)
-
-        def converted() -> Pair:
-            factor, power = shift.conversion(self.shift(theta, before.peak))
-            return before.rest.times(factor).scaled(power)
-
-        rest = rarely((peak > before.peak).any(), converted, before.rest)
-        e, old_top = shift.exp(x), shift.exp(before.peak)
-        top = maximum(at.running(maximum, maximum(e, zero), zero), old_top)
-        added = at.running(Value.__add__, minimum(at.previous(top, old_top), e), zero)
-        carry.set(Carry(peak, rest.plus(at.last(added)).normalised()))
-        others, top = rest.hi + (rest.lo + added), select(top > 0, top, 1)
+    def _finish(self, theta: Theta, prefixes: Prefixes) -> Value:
+        peak, e, top, rest = prefixes
+        top = select(top > 0, top, 1)
         if self.has("shares"):
-            return e / (top + others)
-        logarithm, highest = log1p_ratio(Pair.of(others), Pair.of(top)).hi, theta.stretched(peaks)
+            return e / (top + rest)
+        logarithm, highest = rough_log1p_ratio(rest, top), theta.stretched(peak)
         return highest + logarithm if theta.value is None else fma(highest, theta.value.hi, logarithm)
+
+    def _rise(self, at: Cursor, theta: Theta, carry: Variable[Carry], x: Value) -> Prefixes:
+        """Take in entries among which is a new peak.
+
+        They share a shift only while their running peaks are close, as nearly always all are.
+        """
+        zero, dead = x.full(0), x.full(-INF)
+        peaks = maximum(at.running(maximum, maximum(x, dead), dead), carry.get().peak)
+        progress = Variable((Prefixes(peaks, zero, zero, zero), zero == 0))
+        for _ in repeat(lambda: progress.get()[1].any()):
+            (done, waiting), before = progress.get(), carry.get()
+            lowest = at.earliest(peaks, waiting)
+            rise = theta.stretched(peaks - lowest) * theta.k.hi
+            now = waiting & ((peaks == lowest) | (rise < FLOATS[self.kind].lift // 2))
+            peak = maximum(at.latest(peaks, now), before.peak)
+            shift = self.shift(theta, peak)
+            factor, power = shift.conversion(before.shift)
+            e, old_top = shift.exp(select(now, x, dead)), shift.exp(before.peak)
+            tops = maximum(at.running(maximum, maximum(e, zero), zero), old_top)
+            after = Carry(peak, shift, at.last(tops), before.rest.times(factor).scaled(power))
+            rest = _add_up(at, carry, after, minimum(at.previous(tops, old_top), e))
+            progress.set((either(now, Prefixes(peaks, e, tops, rest), done), waiting & ~now))
+        return progress.get()[0]
+
+
+def _add_up(at: Cursor, carry: Variable[Carry], state: Carry, terms: Value) -> Value:
+    """Carry `state` on with `terms` in its rest, and return the rest at each entry."""
+    added = at.running(Value.__add__, terms, terms.full(0))
+    carry.set(state._replace(rest=state.rest.plus(at.last(added)).normalised()))
+    return state.rest.hi + (state.rest.lo + added)
 
 
 class LogCumSumExpGradient(Scan):

@@ -7,10 +7,10 @@ from typing import Any, ClassVar, NamedTuple
 from idealmax.cpu.exp import Shift
 from idealmax.cpu.floats import FLOATS
 from idealmax.cpu.kernel import Kernel
-from idealmax.cpu.pairs import INF, Pair, product
+from idealmax.cpu.pairs import INF, Pair
 from idealmax.cpu.passes import Mass, Merger, exponentials, find_peak, gaps, probabilities, weigh
 from idealmax.cpu.reducers import Max, Sum, Together
-from idealmax.cpu.simd import Value, maximum, select
+from idealmax.cpu.simd import Value, maximum, rarely, select
 from idealmax.cpu.theta import Theta
 from idealmax.cpu.tiles.tile import UNROLL, Cursor, Fetch, Tile
 from idealmax.cpu.variant import Role
@@ -88,9 +88,7 @@ class Comparison(NamedTuple):
     p: Mass
     q: Mass
     moment: Pair
-    """`Σ e·(gap − other gap)`."""
-    impossible: Value
-    """1 if `other` rules out an entry that `x` allows."""
+    """`Σ e·(gap − other gap)`. It is not finite if `other` rules out an entry that `x` allows."""
 
 
 class Divergence(TwoInputs):
@@ -100,7 +98,7 @@ class Divergence(TwoInputs):
 
     def _reducer(self) -> Together:
         rounded = UNROLL if self.bits < 53 else 1
-        return Together(Sum(rounded), Sum(rounded), Sum(rounded), Max())
+        return Together(Sum(rounded), Sum(rounded), Sum(rounded))
 
     def _shifts(self, theta: Theta, state: Comparison) -> tuple[Shift, Shift]:
         return self.shift(theta, state.p.peak), self.shift(theta, state.q.peak)
@@ -115,20 +113,30 @@ class Divergence(TwoInputs):
         def step(at: Cursor) -> tuple[Value, ...]:
             at.prefetch()
             e, gap, other_gap = exponentials(at, ours), gaps(at, ours), gaps(at, theirs, stream="other")
-            x, other = (at(theta).orient(at(stream)) for stream in self.streams)
-            impossible = ((x > -INF) & (other == -INF)) | ((gap > -INF) & (other_gap == -INF))
-            ratio = product(e * 2.0 ** -FLOATS[self.kind].lift, gap - other_gap)
-            return e, exponentials(at, theirs, "other"), ratio, select(impossible, e.full(1), 0)
+            ratio = select(gap == -INF, 0, self._lowered(e) * (gap - other_gap))
 
-        p, q, moment, impossible = tile.fold(self._reducer(), step)
-        return Comparison(Mass(peaks[0], p, None), Mass(peaks[1], q, None), moment, impossible)
+            def at_limits() -> Value:
+                """A live entry may have no probability; it still must not be dead in `other` alone."""
+                x, other = (at(theta).orient(at(stream)) for stream in self.streams)
+                return select((x > -INF) & (other == -INF), INF, ratio)
+
+            return e, exponentials(at, theirs, "other"), rarely(ours.unusual, at_limits, ratio)
+
+        p, q, moment = tile.fold(self._reducer(), step)
+        return Comparison(Mass(peaks[0], p, None), Mass(peaks[1], q, None), moment)
+
+    def _lowered(self, e: Value, power: int = -1) -> Value:
+        """Exponentials without their lift, where their products with gaps could overflow."""
+        return e * 2.0 ** (power * FLOATS[self.kind].lift) if self.variant.result == "float64" else e
 
     def merge(self, theta: Theta, earlier: Comparison, later: Comparison) -> Comparison:
         p, q, *rest = self._reducer().merge(*((s.p.total, s.q.total, *s[2:]) for s in (earlier, later)))
         return Comparison(earlier.p._replace(total=p), earlier.q._replace(total=q), *rest)
 
     def _mean_ratio(self, state: Comparison) -> Value:
-        return state.p.weight().scaled(2.0 ** FLOATS[self.kind].lift).apply(state.moment.rounded())
+        """+inf where the divergence is."""
+        mean = Pair(*(self._lowered(part, 1) for part in state.p.weight())).apply(state.moment.rounded())
+        return select(abs(mean) < INF, mean, INF)
 
     def conclude(self, tile: Tile, theta: Theta, state: Comparison) -> None:
         if not self.has("result"):
@@ -137,7 +145,7 @@ class Divergence(TwoInputs):
             mass.log_total(shift) for mass, shift in zip(state, self._shifts(theta, state), strict=False)
         )
         divergence = maximum(0, theirs.plus(ours.scaled(-1)).plus(self._mean_ratio(state)).rounded())
-        divergence = select(state.p.peak == -INF, 0, select(state.impossible > 0, INF, divergence))
+        divergence = select(state.p.peak == -INF, 0, divergence)
         tile.put("result", divergence + state.p.spoilage() + state.q.spoilage())
 
     def write(self, tile: Tile, theta: Theta, state: Comparison, own: None) -> None:
@@ -149,7 +157,7 @@ class Divergence(TwoInputs):
 
         def for_x(at: Cursor) -> tuple[Value, Value]:
             p, ratio = softmax(at), gaps(at, ours, mean) - gaps(at, theirs, stream="other")
-            return (p > 0) & (at(state.impossible) <= 0), p * ratio
+            return (p > 0) & (at(mean) < INF), p * ratio
 
         def for_other(at: Cursor) -> tuple[Value, Value]:
             live = (at(theta).orient(at("other")) > -INF) & (at(state.p.peak) > -INF)

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any
+from functools import partial
+from typing import NamedTuple
 
 from idealmax.cpu.floats import FLOATS
 from idealmax.cpu.kernel import Kernel
 from idealmax.cpu.kernels.core import Softmax
 from idealmax.cpu.pairs import INF, Pair, product
 from idealmax.cpu.passes import Mass, probabilities
-from idealmax.cpu.reducers import Sum, Together
-from idealmax.cpu.simd import Value, constant, fma, maximum, select
+from idealmax.cpu.reducers import Spoilage, Sum, Together
+from idealmax.cpu.simd import Value, constant, fma, maximum, rarely, select
 from idealmax.cpu.theta import Theta
 from idealmax.cpu.tiles.tile import UNROLL, Cursor, Tile
-
-_SUMS = Together(Sum(UNROLL), Sum(UNROLL))
 
 
 class LogSumExpGradient(Softmax):
@@ -23,43 +22,69 @@ class LogSumExpGradient(Softmax):
         tile.each(lambda at: at.store("y", at(theta).times(product(softmax(at), at(seed)))))
 
 
+class Sums(NamedTuple):
+    moment: Pair
+    """`Σ g·dy`."""
+    total: Pair | None
+    """`Σ g`, where it is wanted."""
+    spoilage: Value
+
+
 class SoftmaxGradient(Kernel):
     """`θ·g·(dy − Σ g·dy / Σ g)`. The stream `x` is the forward result, and g a power of it."""
 
     streams = ("x", "dy")
+    divides = False
+    """Whether `Σ g` is not just 1."""
 
     def weight(self, y: Value) -> Value:
         """g: 0 at a dead entry, and NaN for NaN."""
-        return maximum(0, y)
+        return maximum(0, y) if self.has("where") or self.has("masked") else y
 
-    def reduce(self, tile: Tile, theta: Theta) -> tuple[Pair, Pair]:
-        def step(at: Cursor) -> tuple[Value, Value]:
+    def _sums(self) -> Together:
+        return Together(Sum(UNROLL), Sum(UNROLL) if self.divides else None)
+
+    def reduce(self, tile: Tile, theta: Theta) -> Sums:
+        def hopeful(at: Cursor) -> tuple[Value, Value | None]:
             at.prefetch()
             g = self.weight(at("x"))
-            return g, product(g, at("dy"))
+            return g * at("dy"), g if self.divides else None
 
-        return tile.fold(_SUMS, step)
+        def careful(at: Cursor) -> tuple[Value, Value]:
+            g = self.weight(at("x"))
+            return product(g, at("dy")), Spoilage.term(g)
 
-    def merge(self, theta: Theta, earlier: Any, later: Any) -> Any:
-        return _SUMS.merge(earlier, later)
+        # Only a NaN sum needs a second look: it may come from an infinite dy at a dead entry.
+        moment, total = tile.fold(self._sums(), hopeful)
+        again = partial(tile.fold, Together(Sum(UNROLL), Spoilage()), careful)
+        moment, spoilage = rarely((moment.hi != moment.hi).any(), again, (moment, tile.zero))
+        return Sums(moment, total, spoilage)
 
-    def write(self, tile: Tile, theta: Theta, state: tuple[Pair, Pair], own: None) -> None:
-        total, moment = (pair.rounded() for pair in state)
-        mean, spoilage = moment / total, total * 0
+    def merge(self, theta: Theta, earlier: Sums, later: Sums) -> Sums:
+        return Sums(*self._sums().merge(earlier, later), earlier.spoilage + later.spoilage)  # type: ignore[call-arg]
+
+    def write(self, tile: Tile, theta: Theta, state: Sums, own: None) -> None:
+        mean = (
+            state.moment.rounded() if state.total is None else state.moment.rounded() / state.total.rounded()
+        )
 
         def step(at: Cursor) -> None:
             g = self.weight(at("x"))
-            at.store("y", select(g > 0, at(theta).times(g * (at("dy") - at(mean))), at(spoilage)))
+            at.store("y", select(g > 0, at(theta).times(g * (at("dy") - at(mean))), at(state.spoilage)))
 
         tile.each(step)
 
 
 class SparsemaxGradient(SoftmaxGradient):
+    divides = True
+
     def weight(self, y: Value) -> Value:
         return select(y > 0, 1, maximum(0, y))
 
 
 class Entmax15Gradient(SoftmaxGradient):
+    divides = True
+
     def weight(self, y: Value) -> Value:
         return maximum(0, y).apply("sqrt")
 
@@ -70,9 +95,9 @@ class LogSoftmaxGradient(SoftmaxGradient):
     def weight(self, y: Value) -> Value:
         return select(y > -INF, 1, maximum(0, y))
 
-    def write(self, tile: Tile, theta: Theta, state: tuple[Pair, Pair], own: None) -> None:
+    def write(self, tile: Tile, theta: Theta, state: Sums, own: None) -> None:
         unshifted = self.shift(Theta.ordinary(self.kind), constant(0, self.kind))
-        total, spoilage = -state[1].rounded(), state[0].hi * 0
+        total, spoilage = -state.moment.rounded(), state.spoilage
 
         def step(at: Cursor) -> None:
             y = at("x")

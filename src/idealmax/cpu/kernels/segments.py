@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from typing import Any, ClassVar, NamedTuple
 
 from idealmax.cpu.exp import Shift
@@ -11,15 +11,17 @@ from idealmax.cpu.kernel import Kernel
 from idealmax.cpu.pairs import INF, Pair, product
 from idealmax.cpu.passes import Mass
 from idealmax.cpu.reducers import Add, Max, Reducer, Sum, SumBesideTop, Together, TopAndRest
-from idealmax.cpu.simd import Value, loop, mapped, minimum, select
+from idealmax.cpu.simd import Value, Variable, loop, mapped, minimum, select
 from idealmax.cpu.theta import Theta
 from idealmax.cpu.tiles.line import LineCursor
+from idealmax.cpu.tiles.rows import stash_output
 from idealmax.cpu.tiles.table import Ids, Table
 from idealmax.cpu.tiles.tile import UNROLL
 from idealmax.cpu.variant import Role
 
-COLUMNS = 8
-"""The most numbers that a group has in all tables."""
+ROW_BYTES = 64
+"""The most that a group takes in all tables."""
+STAGES = ("peaks", "sums", "entries")
 
 
 class Entries(NamedTuple):
@@ -30,9 +32,16 @@ class Entries(NamedTuple):
 
 
 class Segments(Kernel):
-    """Three passes: the groups' peaks, their sums, and the entries. Subclasses say what to make of them."""
+    """Three stages: the groups' peaks, their sums, and the entries. Subclasses say what to make of them.
 
-    roles: ClassVar[dict[str, Role]] = {"count": "scalar"}
+    A long lone slice is given as several `parts`, each a copy of it of which one range is walked. A part has
+    its own `tables`, and each stage is a launch of its own, so that it can merge what the last left in them.
+    """
+
+    roles: ClassVar[dict[str, Role]] = {
+        **dict.fromkeys(("count", "parts"), "scalar"),
+        **dict.fromkeys(("part", "tables", "totals", "seeds"), "slice"),
+    }
     splits = False
     one_row = True
     longest_panel = 0
@@ -49,57 +58,94 @@ class Segments(Kernel):
     def entry(self, entries: Entries, group: Any) -> Value:
         raise NotImplementedError
 
-    def _pass(self, tile: Any, theta: Theta, peaks: Table, step: Callable[[Entries], None]) -> None:
-        for at in tile.scan(UNROLL * tile.lanes):
+    def _runs(self, stage: str) -> bool:
+        return self.has(stage) or not self.has("parts")
+
+    def _share(self, tile: Any, length: Value) -> tuple[Value, Value]:
+        """This part's range of `length` entries or groups. It begins at a whole step."""
+        if not self.has("parts"):
+            return length.full(0), length
+        part, parts = tile.take("part", "int64").lane(0), self.scalars["parts"]
+        start, stop = (((part + k) * length // parts) & -64 for k in (0, 1))
+        return start, select(part + 1 == parts, length, stop)
+
+    def _merged(self, tile: Any, reducer: Reducer, table: Table, first: Value) -> Any:
+        """All parts' states of the groups from `first` on."""
+        if not self.has("parts"):
+            return table.load(first)
+        own, stride = tile.take("part", "int64").lane(0), tile.views["tables"].across
+        state = Variable(table.moved(-own * stride).load(first))
+        for part in loop(1, self.scalars["parts"]):
+            state.set(reducer.merge(state.get(), table.moved((part - own) * stride).load(first)))
+        return state.get()
+
+    def _cursors(self, tile: Any) -> Iterator[LineCursor]:
+        return tile.scan(UNROLL * tile.lanes, *self._share(tile, tile.n))
+
+    def _entries(self, tile: Any, theta: Theta, peaks: Table) -> Iterator[Entries]:
+        for at in self._cursors(tile):
             ids, wide = Ids(at), at(theta)
-            step(Entries(at, ids, wide.orient(at("x")), self.shift(wide, peaks.look_up(ids))))
+            yield Entries(at, ids, wide.orient(at("x")), self.shift(wide, peaks.look_up(ids)))
+
+    def _summer(self) -> Reducer:
+        """Sums of any length are taken in float64, which for narrower types needs no compensation."""
+        one: Reducer = Sum(1) if self.kind == "float64" else Add()
+        return Together(SumBesideTop(one) if self.logarithmic else one, one if self.has("dy") else None)
 
     def reduce(self, tile: Any, theta: Theta) -> tuple[Table, Table]:
-        peaks = Table(tile.block.room, self.scalars["count"], tile.zero)
-        peaks.fill(Max())
-        for at in tile.scan(UNROLL * tile.lanes):
-            peaks.add(Max(), Ids(at), at(theta).orient(at("x")))
-
-        # Sums of any length are taken in float64, which for narrower results needs no compensation.
-        plain = self.kind != "float64"
-        summer: Reducer = Add() if plain else Sum(1)
-        reducer = Together(
-            SumBesideTop(summer) if self.logarithmic else summer, summer if self.has("dy") else None
-        )
-        sums = peaks.followed_by(reducer.start(tile.zero.to("float64")))
-        sums.fill(reducer)
-
-        def step(entries: Entries) -> None:
-            e = entries.shift.exp(entries.x)
-            more = self.term(entries, e)
-            if self.variant.stashes:
-                entries.at.store("stash", e)
-            sums.add(reducer, entries.ids, mapped(lambda term: term.to("float64"), (e, more)))
-
-        self._pass(tile, theta, peaks, step)
+        room = tile.views["tables"].origin if self.has("parts") else tile.block.room
+        peaks = own_peaks = Table(room, self.scalars["count"], tile.zero)
+        if self.has("parts"):
+            peaks = own_peaks.followed_by(tile.zero)
+        sums = peaks.followed_by(self._summer().start(tile.zero.to("float64")))
+        if self._runs("peaks"):
+            own_peaks.fill(Max())
+            for at in self._cursors(tile):
+                own_peaks.add(Max(), Ids(at), at(theta).orient(at("x")))
+        if self.has("sums"):
+            for first in loop(0, peaks.count, tile.lanes):
+                peaks.store(first, self._merged(tile, Max(), own_peaks, first))
+        if self._runs("sums"):
+            sums.fill(self._summer())
+            for entries in self._entries(tile, theta, peaks):
+                e = entries.shift.exp(entries.x)
+                terms = mapped(lambda term: term.to("float64"), (e, self.term(entries, e)))
+                if self._stashes:
+                    entries.at.store("stash", e)
+                sums.add(self._summer(), entries.ids, terms)
         return peaks, sums
 
     def write(self, tile: Any, theta: Theta, state: tuple[Table, Table], own: None) -> None:
+        if not self._runs("entries"):
+            return
         peaks, sums = state
-        for first in loop(0, peaks.count, tile.lanes):
-            peak, (total, more) = peaks.load(first), sums.load(first)
+        for first in loop(
+            *((0, peaks.count) if self.has("y") else self._share(tile, peaks.count)), tile.lanes
+        ):
+            peak, (total, more) = peaks.load(first), self._merged(tile, self._summer(), sums, first)
             if self.logarithmic:
                 mass = Mass(peak, None, TopAndRest(total.top.to(self.kind), self._narrow(total.rest)))
             else:
                 mass = Mass(peak, self._narrow(total), None)
-            group = self.finish(
-                tile, first, self.shift(theta, peak), mass, None if more is None else self._narrow(more)
-            )
+            more = None if more is None else self._narrow(more)
+            group = self.finish(tile, first, self.shift(theta, peak), mass, more)
             groups = sums.followed_by(group)
             groups.store(first, group)
         if self.has("y"):
-            self._pass(tile, theta, peaks, lambda e: e.at.store("y", self.entry(e, groups.look_up(e.ids))))
+            for entries in self._entries(tile, theta, peaks):
+                entries.at.store("y", self.entry(entries, groups.look_up(entries.ids)))
+
+    @property
+    def _stashes(self) -> bool:
+        """Only the output lasts from one launch to the next."""
+        lasting = not self.has("parts") or stash_output(self.variant.operands, self.kind) is not None
+        return self.variant.stashes and lasting
 
     def _narrow(self, total: Value | Pair) -> Pair:
         return (Pair.of(total) if isinstance(total, Value) else total).to(self.kind)
 
     def _exp(self, entries: Entries) -> Value:
-        return entries.at("stash") if self.variant.stashes else entries.shift.exp(entries.x)
+        return entries.at("stash") if self._stashes else entries.shift.exp(entries.x)
 
 
 class SegmentSoftmax(Segments):
@@ -122,8 +168,6 @@ class SegmentLogSoftmax(Segments):
 
 
 class SegmentLogSumExp(Segments):
-    roles: ClassVar[dict[str, Role]] = {"count": "scalar", "totals": "slice"}
-
     def finish(self, tile: Any, first: Value, shift: Shift, mass: Mass, more: Pair | None) -> None:
         view = tile.views["totals"]
         raw = view.operand.format.encode(mass.logsumexp(shift))
@@ -134,7 +178,6 @@ class SegmentLogSumExp(Segments):
 class SegmentGradient(Segments):
     """Of the function that a flag names. For logsumexp, `seeds` has a value per group; else `dy` one per entry."""
 
-    roles: ClassVar[dict[str, Role]] = {"count": "scalar", "seeds": "slice"}
     stashes = True
     logarithmic = False
 

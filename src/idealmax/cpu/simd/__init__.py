@@ -20,7 +20,7 @@ from idealmax.cpu.simd.control import (
     when,
 )
 from idealmax.cpu.simd.formats import Format
-from idealmax.cpu.simd.memory import Pointer, call_c, pause, routine, stack
+from idealmax.cpu.simd.memory import Pointer, call_c, forget_memory, pause, routine, stack
 from idealmax.cpu.simd.values import (
     Number,
     Value,
@@ -48,6 +48,7 @@ __all__ = [
     "earlier",
     "either",
     "fma",
+    "forget_memory",
     "here",
     "in_step",
     "iota",

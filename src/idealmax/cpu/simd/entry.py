@@ -1,15 +1,17 @@
-"""The way in from Numba: one argument type, a tuple of arrays of any dtype, rank and layout."""
+"""The ways in from Numba: tuples of arrays of any dtype, rank and layout; or a user's own 1-D arrays."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 from llvmlite import ir
 from numba import types
 from numba.extending import NativeValue, intrinsic, models, register_model, unbox
+from numba.np.numpy_support import as_dtype
 
+from idealmax.cpu.simd.formats import Format
 from idealmax.cpu.simd.memory import Pointer
 from idealmax.cpu.simd.values import Value, builders
 
@@ -47,3 +49,36 @@ def as_intrinsic(body: Callable[[Pointer, Pointer], None]) -> Any:
         return context.get_dummy_value()
 
     return intrinsic(lambda _typing, first, second: (types.void(first, second), generate))
+
+
+class Strided(NamedTuple):
+    """A 1-D array. `stride` is None if it is contiguous."""
+
+    format: Format
+    address: Pointer
+    n: Value
+    stride: Value | None
+
+
+def as_slice_intrinsic(body: Callable[[Strided, Strided | None, Value | None], Value]) -> Any:
+    """A function of a 1-D array, another or None, and a number or None, for Numba code to call."""
+
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: list[ir.Value]) -> Any:
+        def adopt(kind: Any, node: ir.Value) -> Any:
+            if isinstance(kind, types.NoneType):
+                return None
+            if not isinstance(kind, types.Array):
+                return Value(context.cast(builder, node, kind, types.float64), "float64")
+            array, dtype = context.make_array(kind)(context, builder, node), as_dtype(kind.dtype)
+            stride = None if kind.is_contig else Value(builder.extract_value(array.strides, 0), "int64")
+            return Strided(
+                Format(dtype.name, dtype.itemsize), Pointer(array.data), Value(array.nitems, "int64"), stride
+            )
+
+        with emitting(builder):
+            return body(*map(adopt, signature.args, arguments)).node
+
+    def typed(_typing: Any, x: Any, y: Any, number: Any) -> Any:
+        return (types.float32 if x.dtype == types.float32 else types.float64)(x, y, number), generate
+
+    return intrinsic(typed)

@@ -46,10 +46,8 @@ class Format(NamedTuple):
 
 
 def _to_bfloat(x: Value) -> Value:
-    """Round to the upper 16 bits, ties to even."""
-    bits = x.bits()
-    rounded = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
-    return select(x != x, 0x7FC0, rounded).to("int16")
+    """Round to the nearest upper 16 bits, ties away from 0."""
+    return (select(x != x, -1, x.bits() + 0x8000) >> 16).to("int16")
 
 
 def _from_half(raw: Value) -> Value:

@@ -107,6 +107,13 @@ def call_c(name: str, *arguments: Value | Pointer) -> None:
     intrinsic(name, ir.VoidType(), *(argument.node for argument in arguments))
 
 
+def forget_memory(address: Pointer) -> None:
+    """Keep LLVM from replacing later loads of what was just stored with slower extractions from a vector."""
+    builder().asm(
+        ir.FunctionType(ir.VoidType(), [_BYTES]), "", "r,~{memory}", [address.node], side_effect=True
+    )
+
+
 def pause() -> None:
     """Idle for some tens of cycles, in a loop that waits for another thread."""
     if target.TARGET.x86:

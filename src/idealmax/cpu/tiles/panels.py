@@ -107,7 +107,7 @@ class Panels(Tile):
             accumulate(reducer, state, step(at), zero, fresh)
         return reducer.across(state.get(), self.lanes)
 
-    def scan(self) -> Iterator[Cursor]:
+    def scan(self, lanes: int = 0) -> Iterator[Cursor]:
         for position in loop(0, self.n):
             yield _Cursor(self, position, self.lanes)
 

@@ -52,7 +52,8 @@ class Rows(Tile):
         else:
             size = self.zero.itemsize
             operand = Operand("stash", Format(self.zero.kind, size), "slice", "unit", False)
-            self.views["stash"] = View(operand, block.scratch, block.geometry.panel_bytes, [(n, size)])
+            origin = block.stash + -size * start
+            self.views["stash"] = View(operand, origin, block.geometry.panel_bytes, [(n, size)])
 
     def slices(self) -> list[Value]:
         return [self.count.full(0)] * self.lanes if self.block.variant.one_row else super().slices()

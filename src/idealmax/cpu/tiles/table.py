@@ -7,7 +7,19 @@ from itertools import accumulate
 from typing import Any
 
 from idealmax.cpu.reducers import Reducer
-from idealmax.cpu.simd import Pointer, Value, Variable, leaves, loop, mapped, split, stack, vector, when
+from idealmax.cpu.simd import (
+    Pointer,
+    Value,
+    Variable,
+    forget_memory,
+    leaves,
+    loop,
+    mapped,
+    split,
+    stack,
+    vector,
+    when,
+)
 from idealmax.cpu.tiles.line import LineCursor
 
 _SLACK = 16
@@ -18,13 +30,15 @@ class Ids:
     """The groups of a cursor's entries. Sorted ids come in runs, within which a table is touched once."""
 
     def __init__(self, at: LineCursor) -> None:
-        self.at, self.view = at, at.tile.views["ids"]
         ids = at.fetch("ids", "int64")
-        self.first = ids.lane(0)
-        self.uniform = ~(ids != self.first).any()
+        self.at, self.first = at, ids.lane(0)
+        self.uniform, self.space = ~(ids != self.first).any(), stack(8 * at.lanes)
+        with when(~self.uniform):
+            self.space.store(ids)
+            forget_memory(self.space)
 
-    def __getitem__(self, lane: Value) -> Value:
-        return self.view.load(self.view.at(0, self.at.first + lane))
+    def __getitem__(self, lane: Value | int) -> Value:
+        return self.space.word(lane)
 
 
 class Table:
@@ -40,6 +54,9 @@ class Table:
 
     def followed_by(self, example: Any) -> Table:
         return Table(self.room, self.count, example, self.offsets[-1])
+
+    def moved(self, offset: Value) -> Table:
+        return Table(self.room + offset, self.count, self.example, self.offsets[0])
 
     def _each(self, action: Callable[..., Any], *trees: Any) -> Any:
         columns = (self.room + (self.count + _SLACK) * offset for offset in self.offsets)
@@ -61,24 +78,27 @@ class Table:
     def add(self, reducer: Reducer, ids: Ids, terms: Any) -> None:
         """Reduce each entry's term into its group's row."""
         at, zero = ids.at, leaves(self.example)[0].full(0)
+        terms = at.padded(terms, reducer.neutral(zero.widen(at.lanes)))
         with when(ids.uniform):
-            terms_here = at.padded(terms, reducer.neutral(zero.widen(at.lanes)))
-            state = reducer.across(reducer.add(reducer.start(zero), split(terms_here, zero.lanes)))
+            state = reducer.across(reducer.add(reducer.start(zero), split(terms, zero.lanes)))
             self.store(ids.first, reducer.merge(state, self.load(ids.first, True)))
         with when(~ids.uniform):
             spills = mapped(_spill, terms)
-            for lane in loop(0, at.count):
-                term = mapped(lambda v, space, i=lane: (space + i * v.itemsize).load(v.kind), terms, spills)
-                row = ids[lane]
-                self.store(row, reducer.add(self.load(row, True), [term]))
+            for first in loop(0, at.lanes // 4):
+                for quarter in range(4):  # distant entries are less likely to wait for each other's row
+                    lane = first + quarter * (at.lanes // 4)
+                    term = mapped(
+                        lambda v, space, i=lane: (space + i * v.itemsize).load(v.kind), terms, spills
+                    )
+                    row = ids[lane]
+                    self.store(row, reducer.add(self.load(row, True), [term]))
 
     def look_up(self, ids: Ids) -> Any:
         """Each entry's group's row."""
         at = ids.at
         rows = Variable(mapped(lambda value: value.widen(at.lanes), self.load(ids.first, True)))
         with when(~ids.uniform):
-            everyone = at.fetch("ids", "int64")
-            found = [self.load(everyone.lane(lane), True) for lane in range(at.lanes)]
+            found = [self.load(ids[lane], True) for lane in range(at.lanes)]
             rows.set(mapped(lambda *scalars: vector(scalars), *found))
         return rows.get()
 

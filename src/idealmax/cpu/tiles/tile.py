@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar, overload
 
 from idealmax.cpu.reducers import Reducer, Together
 from idealmax.cpu.simd import Pointer, Value, Variable, constant, loop, mapped, minimum, select, split, when
-from idealmax.cpu.tiles.view import View
+from idealmax.cpu.tiles.view import View, scatter
 from idealmax.cpu.variant import Geometry, Variant
 
 T = TypeVar("T")
@@ -34,6 +34,8 @@ class Block(NamedTuple):
     views: dict[str, View]
     count: Value
     scratch: Pointer
+    stash: Pointer
+    """Where rows keep a value per entry, unless their output can."""
 
     @property
     def room(self) -> Pointer:
@@ -84,6 +86,13 @@ class Cursor:
         """Each entry's value, combined with those before it in this cursor."""
         return value
 
+    def earliest(self, value: Value, among: Value) -> Value:
+        """The value at each slice's first entry of those where `among` holds, as a per-slice value."""
+        return value
+
+    def latest(self, value: Value, among: Value) -> Value:
+        return value
+
     def last(self, value: T) -> T:
         """The value at each slice's last entry in this cursor, as a per-slice value."""
         return value
@@ -120,8 +129,8 @@ class Tile:
         """A pass that only stores."""
         self.fold(Together(), lambda at: step(at) or ())
 
-    def scan(self) -> Iterator[Cursor]:
-        """A pass in order, whose cursors are as wide as per-slice values. Rows must come one to a tile."""
+    def scan(self, lanes: int = 0) -> Iterator[Cursor]:
+        """A pass in order. Rows must come one to a tile, and only they can take more `lanes` than it has."""
         raise NotImplementedError
 
     def slices(self) -> list[Value]:
@@ -160,8 +169,8 @@ class Tile:
         raw, dense = view.operand.format.encode(value), self._dense(view)
         with when(dense):
             view.at(0, position).store(raw)
-        for slice_ in loop(0, select(dense, 0, self.count)):
-            view.at(slice_, position).store(raw.lane(slice_))
+        with when(~dense):
+            scatter(raw, self._addresses(view, position))
 
 
 def accumulate_late(

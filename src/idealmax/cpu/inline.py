@@ -1,0 +1,68 @@
+"""A core kernel on one slice, compiled into a user's own Numba function."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any
+
+from idealmax.cpu.kernel import Kernel
+from idealmax.cpu.pairs import INF
+from idealmax.cpu.simd import Format, Pointer, Value, constant, maximum, stack, target, when
+from idealmax.cpu.simd.entry import Strided, as_slice_intrinsic
+from idealmax.cpu.tiles.rows import Rows
+from idealmax.cpu.tiles.tile import Block
+from idealmax.cpu.tiles.view import View
+from idealmax.cpu.variant import Geometry, Operand, Variant
+from idealmax.rules.dtypes import result_type
+
+
+class _Clamped(View):
+    """For a slice shorter than a vector, whose one vector begins before it."""
+
+    def at(self, slice_: Value | int, position: Value | int) -> Pointer:
+        return super().at(slice_, maximum(position, 0) if isinstance(position, Value) else position)
+
+
+@cache
+def on_slice(kernel: type[Kernel]) -> Any:
+    """A Numba function `(x, y, theta)` of 1-D arrays. It writes `y`, or if that is None returns the result.
+
+    The slice is neither split nor shared with other threads.
+    """
+    whole = type(kernel.__name__, (kernel,), {"one_row": True, "folds_whole_rows": True})
+
+    def body(x: Strided, y: Strided | None, theta: Value | None) -> Value:
+        kind = result_type(x.format.name, None)
+        result, scale = stack(8), stack(8)
+        result.store(constant(-INF, kind))
+        number = Format(kind, constant(0, kind).itemsize)
+        arguments = {"x": x, **({"result": Strided(number, result, x.n, None)} if y is None else {"y": y})}
+        lanes = target.TARGET.vector_bytes // number.itemsize
+        if theta is not None:
+            scale.store(theta)
+            arguments["any_scale"] = Strided(Format("float64", 8), scale, x.n, None)
+        with when((x.n > 0) & (x.n < lanes)):
+            _run(whole, kind, lanes, arguments, _Clamped)
+        with when(x.n >= lanes):
+            _run(whole, kind, lanes, arguments, View)
+        return result.load(kind)
+
+    return as_slice_intrinsic(body)
+
+
+def _run(
+    kernel: type[Kernel], kind: str, lanes: int, arguments: dict[str, Strided], view: type[View]
+) -> None:
+    views, n = {}, arguments["x"].n
+    for name, (form, address, _, stride) in arguments.items():
+        role = kernel.role(name)
+        unit = role != "slice" and stride is None and view is View
+        operand = Operand(name, form, role, "unit" if unit else "strided", False)
+        views[name] = view(operand, address, n.full(0), [(n, form.itemsize if stride is None else stride)])
+    operands = tuple(view.operand for view in views.values())
+    stashes = kernel.stashes and views["y"].operand.access == "unit"
+    variant = Variant(kernel, (), False, kind, kind, kind, "rows", lanes, 1, False, stashes, 1, operands)
+    zero, one, instance = n.full(0), n.full(1), kernel(variant, {})
+    geometry = Geometry(n, *[zero] * (len(Geometry._fields) - 1))
+    tile = Rows(Block(variant, geometry, instance, views, one, stack(1), stack(1)), zero, zero, one, zero, n)
+    instance.run(tile)
