@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from hashlib import sha256
 from pathlib import Path
+from pickle import UnpicklingError
 from types import FunctionType
 from typing import Any
 
 import numba
+from numba.core.caching import FunctionCache
 from numba.core.compiler_lock import global_compiler_lock
 
 from idealmax.cpu.simd import Pointer, target
@@ -28,6 +31,22 @@ if hasattr(os, "register_at_fork"):  # a child forked during another thread's co
         after_in_parent=global_compiler_lock.release,
         after_in_child=global_compiler_lock.release,
     )
+
+
+class _ForgivingCache(FunctionCache):  # type: ignore[misc]
+    """A damaged file or a full disk costs a compilation, not the call."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            return super().load_overload(signature, context)
+        except (OSError, EOFError, UnpicklingError):
+            with suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, signature: Any, data: Any) -> None:
+        with suppress(OSError, EOFError, UnpicklingError):
+            super().save_overload(signature, data)
 
 
 def _template(header: Any, operands: Any) -> None:
@@ -52,10 +71,12 @@ def compile_entry(
     identity = f"{description} {_source_digest()} {target.IDENTITY} {target.TARGET} {numba.__version__}"
     function = FunctionType(_template.__code__, {"__name__": __name__, "body": as_intrinsic(emit)})
     function.__qualname__ = f"{name}_{sha256(identity.encode()).hexdigest()[:24]}"
-    try:
-        return numba.njit(numba.void(ARRAYS, ARRAYS), cache=cached, **_OPTIONS)(function)
-    except (OSError, RuntimeError):  # no folder is writable, or the disk is full
-        return numba.njit(numba.void(ARRAYS, ARRAYS), **_OPTIONS)(function)
+    compiled = numba.njit(**_OPTIONS)(function)
+    if cached:
+        with suppress(RuntimeError):  # no folder is writable
+            compiled._cache = _ForgivingCache(function)
+    compiled.compile(numba.void(ARRAYS, ARRAYS))
+    return compiled
 
 
 def entry_point(function: Any) -> Entry:

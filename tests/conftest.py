@@ -23,7 +23,7 @@ def python():
 
     def run(script, **variables):
         inherited = {key: value for key, value in os.environ.items() if not key.endswith("_NUM_THREADS")}
-        path = os.pathsep.join(filter(None, [str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH")]))
+        path = os.pathsep.join(filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")]))
         done = subprocess.run(
             [sys.executable, "-X", "faulthandler", "-c", textwrap.dedent(script)],
             env=inherited | {"PYTHONPATH": path} | variables,

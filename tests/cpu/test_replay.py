@@ -1,0 +1,88 @@
+"""A repeated call skips its checks. It must still give what a first call gives, errors included."""
+
+import numpy as np
+import pytest
+
+import idealmax
+from idealmax import grad
+from idealmax.arrays import replay
+
+CALLS = {
+    "softmax": lambda x, y, t: idealmax.softmax(x),
+    "transposed": lambda x, y, t: idealmax.softmax(x.T, temperature=t),
+    "scalar": lambda x, y, t: idealmax.logsumexp(x, None, theta=t),
+    "keepdims": lambda x, y, t: idealmax.logsumexp(x[0], keepdims=True),
+    "0-d": lambda x, y, t: idealmax.softmax(x[0, 0, ...], return_logsumexp=True),
+    "pair": lambda x, y, t: idealmax.log_softmax(x[0], bias=y[0], where=y[1] > 0, return_logsumexp=True),
+    "out": lambda x, y, t: idealmax.softmax(x, out=y),
+    "entropy": lambda x, y, t: idealmax.entropy(x[0], theta=t),
+    "top_k": lambda x, y, t: idealmax.top_k(x, 2, log=True),
+    "kl": lambda x, y, t: idealmax.kl_divergence(x, y),
+    "kl stretched": lambda x, y, t: idealmax.kl_divergence(x, y[0]),
+    "dy": lambda x, y, t: grad.softmax(y, abs(x), theta=t),
+    "dy per slice": lambda x, y, t: grad.logsumexp(y[:, 0], x),
+    "dy converted": lambda x, y, t: grad.logsumexp(y[:, 0].astype(np.int8), x),
+    "dy 0-d": lambda x, y, t: grad.logsumexp(y[0, 0, ...].astype(np.int8), x[0]),
+    "loss": lambda x, y, t: idealmax.cross_entropy(x, y.argmax(1)),
+    "log_prob": lambda x, y, t: idealmax.log_prob(x, y.argmax(1), temperature=t),
+}
+
+
+def arguments(seed):
+    return *(np.random.default_rng(seed).standard_normal((2, 3, 5), np.float32) * 9), 0.5 + seed
+
+
+def parts(result):
+    return [
+        (type(part), part.dtype, part.strides, part.tolist())
+        for part in (result if isinstance(result, tuple) else [result])
+    ]
+
+
+@pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
+def test_a_repeat_gives_what_a_first_call_gives(call):
+    replay.known.clear()
+    first = call(*arguments(1))
+    replay.known.clear()
+    earlier = call(*arguments(0))
+    kept = parts(earlier)
+    repeat = call(*arguments(1))
+    assert (type(repeat), parts(repeat)) == (type(first), parts(first))
+    assert parts(earlier) == kept
+
+
+def test_one_array_given_twice_is_not_remembered_as_one():
+    x, y, _ = arguments(0)
+    replay.known.clear()
+    assert not idealmax.kl_divergence(x, x).any()
+    assert idealmax.kl_divergence(x, y).all()
+    z = x.copy()
+    assert idealmax.softmax(z, out=z) is z
+    assert idealmax.softmax(x, out=y) is y
+    assert (y == z).all()
+    assert (x == arguments(0)[0]).all()
+
+
+def test_what_a_layout_does_not_tell_is_checked_again():
+    x, out, _ = arguments(0)
+    target = np.array([0, 1, 2])
+    for _ in range(2):
+        idealmax.softmax(x, out=out), idealmax.softmax(x, temperature=1.0), idealmax.cross_entropy(x, target)
+    out.flags.writeable = False
+    with pytest.raises(ValueError, match="read-only"):
+        idealmax.softmax(x, out=out)
+    with pytest.raises(ValueError, match="temperature"):
+        idealmax.softmax(x, temperature=-1.0)
+    with pytest.raises(ValueError, match="both"):
+        idealmax.softmax(x, theta=1.0, temperature=1.0)
+    with pytest.raises(TypeError, match="axis"):
+        idealmax.softmax(x, -1.0)
+    with pytest.raises(IndexError, match="target"):
+        idealmax.cross_entropy(x, target + 3)
+
+
+def test_changing_shapes_are_forgotten():
+    x = np.zeros(3 * replay._MOST, np.float32)
+    for n in range(200, len(x)):
+        idealmax.logsumexp(x[:n])
+    assert 0 < len(replay.known) <= replay._MOST

@@ -1,0 +1,94 @@
+"""The kernels for other processors than this one."""
+
+import platform
+
+import pytest
+
+from idealmax.cpu.simd.target import TARGET, describe
+
+on_x86 = pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="needs an x86-64 host")
+
+AVX2 = "+avx,+avx2,+fma,+f16c"
+AVX512 = AVX2 + ",+avx512f,+avx512bw,+avx512dq,+avx512vl"
+
+RUN = """
+    import numpy as np, idealmax, reference
+    from edge_table import RUNS
+    from idealmax.cpu.simd.target import TARGET
+
+    rng = np.random.default_rng(0)
+    shapes = [((70, 7), 1), ((9, 333), 1), ((2, 40_003), 1), ((23, 141), 0), ((5000, 3), 0)]
+    for i, dtype in enumerate(reference.DTYPES):
+        for j, (shape, axis) in enumerate(shapes):
+            name, x = reference.FUNCTIONS[(i + j) % 3], rng.normal(0, 8, shape)
+            for values in (x, x + 1000, np.sort(x, axis), np.where(x > 9, x, -np.inf)):
+                values = values.astype(dtype)
+                reference.check(name, getattr(idealmax, name)(values, axis), values, axis)
+    for n in range(1, 601):
+        x = rng.normal(0, 8, (2, n)).astype("float32")
+        reference.check("softmax", idealmax.softmax(x), x)
+    for case, dtype in RUNS:
+        if set(case.options) <= {"theta"}:
+            x = np.full((2, 300), -np.inf, dtype)
+            x[:, : len(case.x)], theta = case.x, np.full((2, 1), case.options.get("theta", 1.0))
+            reference.check("softmax", idealmax.softmax(x, theta=theta), x, theta=theta)
+    halves = np.arange(2**16, dtype=np.uint16).view(np.float16)[:, None]
+    reference.check("logsumexp", idealmax.logsumexp(halves), halves, bound=0)
+
+    x = rng.normal(0, 4, (3, 3000)).astype("float32")
+    best = np.argsort(-x)[:, :5]
+    assert (idealmax.top_k(x, 5).indices == best).all()
+    assert (idealmax.sample(x, top_k=5, size=9, rng=0)[..., None] == best[:, None]).any(-1).all()
+    print(TARGET.name, TARGET.vector_bytes)
+"""
+
+ASSEMBLE = """
+    import numpy as np, idealmax
+    from idealmax.cpu import driver, launch
+
+    def assemble(variant):
+        listing, = driver.compile_variant(variant, cached=False).inspect_asm().values()
+        print("%zmm" in listing and "vfmadd" in listing and "fmaf" not in listing)
+        return lambda header, operands: None
+
+    launch.compiled = assemble
+    idealmax.set_num_threads(1)
+    idealmax.softmax(np.zeros((70, 7), "float32"))
+    idealmax.log_softmax(np.zeros((70, 700), "float16"), theta=-1)
+    idealmax.logsumexp(np.zeros((5000, 70)), 0)
+"""
+
+
+@on_x86
+def test_a_generic_processor(python):
+    assert python(RUN, NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="") == "generic 16"
+
+
+@pytest.mark.skipif(TARGET.name not in ("AVX2", "AVX-512"), reason="needs AVX2")
+def test_avx2(python):
+    assert python(RUN, NUMBA_CPU_NAME="haswell", NUMBA_CPU_FEATURES=AVX2) == "AVX2 32"
+
+
+@pytest.mark.skipif(TARGET.name == "AVX-512", reason="the other tests have these lanes")
+def test_the_lane_counts_of_avx512(python):
+    assert python(RUN, IDEALMAX_TEST_VECTOR_BYTES="64") == f"{TARGET.name} 64"
+
+
+@on_x86
+def test_avx512_compiles_to_its_widest_registers(python):
+    assert (
+        python(ASSEMBLE, NUMBA_CPU_NAME="skylake-avx512", NUMBA_CPU_FEATURES=AVX512).split() == ["True"] * 3
+    )
+
+
+@pytest.mark.parametrize(
+    ("triple", "features", "name"),
+    [
+        ("arm64-apple-darwin24", "", "NEON"),
+        ("x86_64-unknown-linux-gnu", "+avx,-avx2,+fma", "generic"),
+        ("x86_64-unknown-linux-gnu", AVX2 + ",+avx512f", "AVX2"),
+        ("x86_64-pc-windows-msvc", AVX512, "AVX-512"),
+    ],
+)
+def test_the_target_follows_from_numbas_settings(triple, features, name):
+    assert describe(triple, features).name == name

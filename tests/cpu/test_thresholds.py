@@ -1,0 +1,99 @@
+"""Each side of each threshold: the expected kernel runs, and meets the bound."""
+
+import numpy as np
+import pytest
+from reference import FUNCTIONS, answers
+
+import idealmax
+from idealmax.arrays import replay
+from idealmax.cpu import geometry, launch, plan
+from idealmax.cpu.floats import FLOATS
+from idealmax.cpu.simd.target import TARGET
+from idealmax.rules.backend import ORDINARY_SCALES
+
+NATIVE = TARGET.vector_bytes // 4
+SHORT = plan.SHORT_VECTORS * NATIVE
+
+
+@pytest.fixture
+def checked(monkeypatch):
+    """Check functions against the reference, and return the variant that ran for the first."""
+    variants, compiled = [], launch.compiled
+    monkeypatch.setattr(launch, "compiled", lambda variant: variants.append(variant) or compiled(variant))
+
+    def run(x, axis=-1, names=FUNCTIONS, **options):
+        for memory in (launch._runs, replay.known, variants):
+            memory.clear()
+        right = answers(x, axis, **options)
+        for name in names:
+            right.check(name, getattr(idealmax, name)(x, axis, **options))
+        return variants[0]
+
+    return run
+
+
+def normal(shape, dtype=np.float32):
+    return (np.random.default_rng(0).standard_normal(shape) * 4).astype(dtype)
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis", "expected"),
+    [
+        ((40, 1), -1, {"layout": "short", "group": 1}),
+        ((40, 3), -1, {"layout": "short", "group": 2}),
+        ((40, 4), -1, {"layout": "short", "group": 4}),
+        ((2 * NATIVE - 1, SHORT), -1, {"layout": "short", "lanes": NATIVE}),
+        ((2 * NATIVE, SHORT), -1, {"layout": "short", "lanes": 2 * NATIVE}),
+        ((40, SHORT + 1), -1, {"layout": "rows"}),
+        ((3, plan.ROW_PIECE), -1, {"layout": "rows", "split": False, "stashes": True}),
+        ((3, plan.ROW_PIECE + 1), -1, {"layout": "rows", "split": True, "stashes": True}),
+        ((plan.ROW_PIECE * plan.MOST_PARTS,), -1, {"split": True, "stashes": True}),
+        ((plan.ROW_PIECE * plan.MOST_PARTS + 1,), -1, {"split": True, "stashes": False}),
+        ((9, SHORT, NATIVE - 1), 1, {"layout": "short"}),
+        ((9, SHORT, NATIVE), 1, {"layout": "columns", "lanes": NATIVE}),
+        ((9, SHORT + 1, 3), 1, {"layout": "columns", "lanes": 2}),
+        ((plan.COLUMN_PIECE, 35), 0, {"layout": "columns", "split": False, "stashes": True}),
+        ((plan.COLUMN_PIECE + 1, 35), 0, {"layout": "columns", "split": True, "stashes": False}),
+        ((300, geometry.CACHED_BYTES // 1200), 0, {"layout": "columns"}),
+        ((300, geometry.CACHED_BYTES // 1200 + 1), 0, {"layout": "columns"}),
+    ],
+)
+def test_layouts(checked, shape, axis, expected):
+    variant = checked(normal(shape), axis)
+    assert {field: getattr(variant, field) for field in expected} == expected
+
+
+@pytest.mark.parametrize(("n", "stashes"), [(plan.LONGEST_STASH, True), (plan.LONGEST_STASH + 1, False)])
+@pytest.mark.parametrize("count", [1, 2])
+def test_a_half_row_stashes_in_scratch_while_that_is_small(checked, n, stashes, count):
+    assert checked(normal((count, n), np.float16), names=["softmax"]).stashes == stashes
+
+
+def test_every_count_of_columns_around_a_block(checked):
+    for size in [*range(2 * NATIVE, 8 * NATIVE + 2), 255, 256, 257]:
+        assert checked(normal((130, size)), 0, names=["softmax"]).layout == "columns"
+
+
+@pytest.mark.parametrize("option", ["theta", "temperature"])
+@pytest.mark.parametrize(("end", "outward"), [(0, 0.0), (1, np.inf)])
+def test_the_ends_of_the_ordinary_scales(checked, option, end, outward):
+    for scale, operand in [
+        (ORDINARY_SCALES[end], "scale"),
+        (np.nextafter(ORDINARY_SCALES[end], outward), "any_scale"),
+    ]:
+        x = normal((9, 100)) * np.float32(scale if option == "temperature" else 1 / scale)
+        assert checked(x, **{option: float(scale)}).operands[1].name == operand
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("n", [200, 40_000])
+def test_peaks_on_both_sides_of_being_subtracted(checked, dtype, n):
+    depth = FLOATS[dtype].depth * np.log(2)
+    peaks = np.outer([-1, 1], 2 * depth + np.array([0, 10, 11, 11.2, 12, 40])).reshape(-1, 1)
+    assert checked((peaks - np.linspace(depth, 0, n)).astype(dtype)).layout == "rows"
+
+
+@pytest.mark.parametrize(("width", "nested"), [(10, False), (30_000, True)])
+def test_a_bias_with_two_strides_along_the_slice(checked, width, nested):
+    variant = checked(normal((5, width)), None, bias=normal(width))
+    assert variant.operands[1].nested == nested
