@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache
+from functools import cache
 from typing import Any
 
 from llvmlite import ir
@@ -26,6 +26,7 @@ def builder() -> ir.IRBuilder:
     return builders[-1]
 
 
+@cache
 def llvm_type(kind: str, lanes: int = 0) -> ir.Type:
     return ir.VectorType(TYPES[kind], lanes) if lanes else TYPES[kind]
 
@@ -137,8 +138,8 @@ class Value:
 
     def shuffle(self, order: Iterable[int], other: Value | None = None) -> Value:
         """The lanes at the positions `order`, where `other`'s lanes follow this vector's."""
-        order = list(order)
-        positions = ir.Constant(llvm_type("int32", len(order)), order)
+        order = tuple(order)
+        positions = _integers("int32", order)
         second = self if other is None else other
         return Value(builder().shuffle_vector(self.node, second.node, positions), self.kind, len(order))
 
@@ -184,16 +185,21 @@ def constant(number: float, kind: str, lanes: int = 0) -> Value:
     )
 
 
-@lru_cache(maxsize=4096)
+@cache
 def _constant(number: str | int, kind: str, lanes: int) -> ir.Constant:
     """Floats come as text, because 0.0 and -0.0 are one key."""
     element = ir.Constant(TYPES[kind], float.fromhex(number) if isinstance(number, str) else int(number))
     return ir.Constant(llvm_type(kind, lanes), [element] * lanes) if lanes else element
 
 
+@cache
+def _integers(kind: str, numbers: tuple[int, ...]) -> ir.Constant:
+    return ir.Constant(llvm_type(kind, len(numbers)), list(numbers))
+
+
 def iota(kind: str, lanes: int, repeats: int = 1) -> Value:
     """0, 1, 2 and so on, each in `repeats` lanes."""
-    return Value(ir.Constant(llvm_type(kind, lanes), [lane // repeats for lane in range(lanes)]), kind, lanes)
+    return Value(_integers(kind, tuple(lane // repeats for lane in range(lanes))), kind, lanes)
 
 
 def vector(scalars: Sequence[Value]) -> Value:
