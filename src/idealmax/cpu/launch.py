@@ -19,7 +19,7 @@ from idealmax.cpu.threads import POOL
 from idealmax.cpu.variant import HEADER
 from idealmax.rules.backend import ORDINARY_SCALES
 from idealmax.rules.scores import Scores
-from idealmax.rules.thread_count import get_num_threads
+from idealmax.rules.thread_count import allowed_threads
 
 Arrays = dict[str, NDArray[Any]]
 Run = Callable[[tuple[NDArray[Any], ...]], None]
@@ -79,7 +79,7 @@ def _direct(plan: Plan, room: int) -> Run:
         return partial(entry, (alone,) * HEADER)  # it touches no board and no workspace
 
     def run(arrays: tuple[NDArray[Any], ...]) -> None:
-        allowed = min(most, get_num_threads()) if most > 1 and (POOL.is_hot() or wakes) else 1
+        allowed = min(most, allowed_threads()) if most > 1 and (POOL.is_hot() or wakes) else 1
         if allowed not in geometries:
             geometries[allowed] = lay_out(plan, room, allowed)
         table, threads, workspace = geometries[allowed]

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from operator import index
 
 
@@ -15,6 +18,9 @@ def _default() -> int:
 
 
 _count = _default()
+
+CAP: ContextVar[int] = ContextVar("idealmax_thread_cap", default=2**31)
+"""The calling thread's own limit. `at_most` sets it; a path that counts nanoseconds may do so itself."""
 
 
 def get_num_threads() -> int:
@@ -35,3 +41,18 @@ def set_num_threads(n: int) -> None:
     if n < 1:
         raise ValueError(f"n, the number of threads, must be at least 1, got {n}")
     _count = n
+
+
+def allowed_threads() -> int:
+    """The most threads that a call from this thread may use now."""
+    return min(_count, CAP.get())
+
+
+@contextmanager
+def at_most(n: int) -> Iterator[None]:
+    """Keep this thread's calls to `n` ≥ 1 threads. Other threads and `get_num_threads` see no change."""
+    token = CAP.set(min(n, CAP.get()))
+    try:
+        yield
+    finally:
+        CAP.reset(token)
