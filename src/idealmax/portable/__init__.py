@@ -1,5 +1,6 @@
 """The backend for any array library: pure Array API operations, with no branch on an array's values."""
 
+from idealmax.portable.chunks import chunk_state, normalise_chunk
 from idealmax.portable.core import log_softmax, logsumexp, softmax
 from idealmax.portable.cumulative import grad_logcumsumexp, logcumsumexp
 from idealmax.portable.gradients import (
@@ -31,11 +32,13 @@ from idealmax.portable.segments import (
 )
 from idealmax.portable.selection import grad_top_k, sample, top_k
 from idealmax.portable.sparse import entmax15, sparsemax
+from idealmax.portable.weighted import weighted_logsumexp
 
 WRITES_IN_PLACE = False
 
 __all__ = [
     "WRITES_IN_PLACE",
+    "chunk_state",
     "cross_entropy",
     "entmax15",
     "entropy",
@@ -59,6 +62,7 @@ __all__ = [
     "log_softmax",
     "logcumsumexp",
     "logsumexp",
+    "normalise_chunk",
     "sample",
     "segment_log_softmax",
     "segment_logsumexp",
@@ -67,4 +71,5 @@ __all__ = [
     "softmax",
     "sparsemax",
     "top_k",
+    "weighted_logsumexp",
 ]

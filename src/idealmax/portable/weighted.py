@@ -1,0 +1,30 @@
+"""`log |Σ b·exp(x)|` and the sum's sign."""
+
+from __future__ import annotations
+
+from math import inf, nan
+
+from idealmax.portable.arithmetic import total
+from idealmax.portable.space import quiet
+from idealmax.portable.state import highest, load, weights
+from idealmax.rules.axes import per_slice_shape
+from idealmax.rules.scores import Array, Scores
+
+
+@quiet
+def weighted_logsumexp(scores: Scores, b: Array, keepdims: bool, return_sign: bool) -> Array:
+    x, theta = load(scores)
+    space, xp, axes = theta.space, theta.space.xp, scores.axes
+    b = space.cast(b)
+    x = xp.where(b == 0, -inf, x)
+    peak = highest(space, x, axes)
+    at_peak, terms = x == peak, b * weights(x, peak, theta)
+    top, rest = (total(space, xp.where(part, terms, 0.0), axes) for part in (at_peak, ~at_peak))
+    sign = xp.sign(top + rest)
+    excess = (top * sign - 1) + rest * sign
+    result = peak + xp.where(xp.abs(excess) < 0.25, xp.log1p(excess), xp.log(xp.abs(top + rest)))
+    shape = per_slice_shape(tuple(scores.x.shape), axes, keepdims)
+    if not return_sign:
+        return space.result(xp.where(sign < 0, nan, result), scores.result, shape)
+    sign = xp.where(xp.isnan(result), nan, sign)
+    return space.result(result, scores.result, shape), space.result(sign, scores.result, shape)
