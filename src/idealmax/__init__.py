@@ -35,7 +35,7 @@ __all__ = [
     "warmup",
 ]
 
-_LAZY_SUBMODULES = {"ideal"}
+_LAZY_SUBMODULES = {"ideal", "nn"}
 
 
 def __getattr__(name: str) -> _ModuleType:

@@ -12,7 +12,7 @@ from idealmax.arrays import numpy_library
 from idealmax.rules.axes import Axis
 from idealmax.rules.scores import Options
 
-_MODULES = {"numpy": "numpy_library"}
+_MODULES = {"numpy": "numpy_library", "torch": "torch"}
 """The package that defines an array's class, or a base of it, and the module here that serves the array.
 
 Such a module has `core` and `family`, with the signatures below. Any other input goes to NumPy.

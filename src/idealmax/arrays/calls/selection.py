@@ -40,8 +40,9 @@ def sample(
     top_k = None if top_k is None else _top_k_filter(library, scores, top_k, n)
     top_p = None if top_p is None else _share(library, scores, "top_p", top_p)
     min_p = None if min_p is None else _share(library, scores, "min_p", min_p)
-    generator = _unseeded() if rng is None else np.random.default_rng(rng)
-    uniforms = generator.random((*operands.slices(scores), draws))
+    # A library with random numbers of its own passes a function from a shape to them.
+    draw = rng if callable(rng) else (_unseeded() if rng is None else np.random.default_rng(rng)).random
+    uniforms = draw((*operands.slices(scores), draws))
     drawn = library.backend(scores).sample(scores, library.adopt(uniforms, scores.x)[0], top_k, top_p, min_p)
     extremes = library.extremes(drawn)
     if extremes and extremes[0] < 0:

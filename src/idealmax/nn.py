@@ -1,0 +1,56 @@
+"""PyTorch's modules, computed by idealmax. Each takes its namesake's arguments and is a subclass of it."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+import idealmax.arrays.torch  # noqa: F401  (registers the operators, which a saved program may name)
+from idealmax.api.core import log_softmax, softmax
+from idealmax.api.losses import cross_entropy
+
+__all__ = ["CrossEntropyLoss", "LogSoftmax", "Softmax"]
+
+
+def _axis(dim: int | None, x: Tensor) -> int:
+    """Without `dim`, PyTorch picks one by the number of axes."""
+    return dim if dim is not None else 0 if x.ndim in (0, 1, 3) else 1
+
+
+class Softmax(torch.nn.Softmax):
+    """`idealmax.softmax` along `dim`.
+
+    >>> Softmax(dim=-1)(torch.tensor([-3.0, float("inf"), 4.0]))
+    tensor([0., 1., 0.])
+    """
+
+    def forward(self, input: Tensor) -> Tensor:
+        return softmax(input, _axis(self.dim, input))
+
+
+class LogSoftmax(torch.nn.LogSoftmax):
+    """`idealmax.log_softmax` along `dim`."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return log_softmax(input, _axis(self.dim, input))
+
+
+class CrossEntropyLoss(torch.nn.CrossEntropyLoss):
+    """`idealmax.cross_entropy` with the classes along axis 1, or along the only axis.
+
+    >>> CrossEntropyLoss()(torch.tensor([[2.0, 0.0], [1.0, 5.0]]), torch.tensor([0, -100]))
+    tensor(0.1269)
+    """
+
+    def forward(self, input: Tensor, target: Tensor) -> Tensor:
+        if input.ndim == 1 and target.shape == (1,) and not target.is_floating_point():
+            target = target[0]
+        return cross_entropy(
+            input,
+            target,
+            1 if input.ndim > 1 else 0,
+            weight=self.weight,
+            ignore_index=self.ignore_index,
+            label_smoothing=self.label_smoothing,
+            reduction=self.reduction,
+        )
