@@ -35,7 +35,7 @@ __all__ = [
     "warmup",
 ]
 
-_LAZY_SUBMODULES = {"ideal", "nn"}
+_LAZY_SUBMODULES = {"ideal", "nn", "special"}
 
 
 def __getattr__(name: str) -> _ModuleType:

@@ -12,10 +12,11 @@ from idealmax.arrays import numpy_library
 from idealmax.rules.axes import Axis
 from idealmax.rules.scores import Options
 
-_MODULES = {"numpy": "numpy_library", "torch": "torch"}
+_MODULES = {"numpy": "numpy_library", "jax": "jax_library", "jaxlib": "jax_library", "torch": "torch"}
 """The package that defines an array's class, or a base of it, and the module here that serves the array.
 
-Such a module has `core` and `family`, with the signatures below. Any other input goes to NumPy.
+Such a module has `core` and `family`, with the signatures below. Any other Array API array goes to
+`array_api`, and all else to NumPy.
 """
 
 
@@ -24,7 +25,19 @@ def _module(kind: type) -> ModuleType:
     for base in kind.__mro__:
         if name := _MODULES.get(base.__module__.partition(".")[0]):
             return import_module(f"idealmax.arrays.{name}")
-    return numpy_library
+    return (
+        import_module("idealmax.arrays.array_api") if hasattr(kind, "__array_namespace__") else numpy_library
+    )
+
+
+def _traced_module(kind: type) -> ModuleType:
+    """What `torch.compile` traces in place of `_module`: it follows neither a cache nor `import_module`."""
+    import idealmax.arrays.torch as tensors
+
+    return tensors if issubclass(kind, tensors.Tensor) else _module.__wrapped__(kind)
+
+
+_module._torchdynamo_inline = _traced_module  # type: ignore[attr-defined]
 
 
 def family(call: Callable[..., Any], x: Any, axis: Axis, options: Options, *arguments: Any) -> Any:

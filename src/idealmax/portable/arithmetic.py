@@ -8,7 +8,7 @@ from __future__ import annotations
 from math import log2
 from typing import Any
 
-from idealmax.portable.space import Space
+from idealmax.portable.space import Space, quiet
 from idealmax.rules.scores import Array
 
 
@@ -48,3 +48,14 @@ def total(space: Space, terms: Array, axes: tuple[int, ...] = (-1,)) -> Array:
         terms = terms - coarse
     careful = sum(reversed(exact), start=xp.sum(terms, axis=axes, keepdims=True))
     return xp.where(xp.isfinite(careful), careful, plain)
+
+
+@quiet
+def quotient_of_sum(array: Array, divisor: float | Array = 1.0) -> Array:
+    """The sum of all entries over `divisor`, or 0 if that is 0. The sum itself may overflow."""
+    space = Space(array, "float64")
+    xp, divisor = space.xp, space.floats(divisor)
+    terms = xp.reshape(space.cast(array), (-1,))
+    shrink = xp.where(xp.isinf(xp.sum(terms)), space.number(2.0**-32), 1.0)
+    quotient = total(space, terms * shrink)[0] / (xp.where(divisor == 0, 1.0, divisor) * shrink)
+    return xp.where(divisor == 0, 0.0, quotient)

@@ -27,6 +27,19 @@ def logcumsumexp(scores: Scores) -> Array:
 
 
 @quiet
+def running_shares(scores: Scores) -> tuple[Array, Array]:
+    """At each position, the share of the running sum that its own entry has, and that of the earlier ones."""
+    rows = Rows(scores)
+    xp, theta = rows.xp, rows.theta
+    peak, rest = _running_states(rows)
+    before = State(*(xp.roll(field, 1, axis=-1) for field in (peak, rest)))
+    earlier = xp.where(
+        rows.space.arange(rows.n) > 0, weights(before.peak, peak, theta) * (1 + before.rest), 0.0
+    )
+    return rows.entries(weights(rows.x, peak, theta) / (1 + rest)), rows.entries(earlier / (1 + rest))
+
+
+@quiet
 def grad_logcumsumexp(scores: Scores, dy: Array) -> Array:
     rows = Rows(scores)
     xp, theta = rows.xp, rows.theta

@@ -18,7 +18,9 @@ def _target_weights(rows: Rows, target: Array, weight: Array | None, smoothing: 
 
 
 def _one_hot(rows: Rows, target: Array) -> Array:
-    return rows.space.cast(rows.space.arange(rows.n) == rows.column(target))
+    """NaN for an index past the end, which comes here only if its value could not be checked."""
+    index = rows.column(target)
+    return rows.xp.where(index >= rows.n, nan, rows.space.cast(rows.space.arange(rows.n) == index))
 
 
 def _surprise(rows: Rows, q: Array) -> Array:

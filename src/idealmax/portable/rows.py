@@ -8,7 +8,7 @@ from math import inf, nan, prod
 from idealmax.portable.arithmetic import total
 from idealmax.portable.space import Space
 from idealmax.portable.state import State, load, log_probabilities, probabilities, summarise
-from idealmax.portable.theta import Theta
+from idealmax.portable.theta import Factors, Theta
 from idealmax.rules.axes import per_slice_shape
 from idealmax.rules.scores import Array, Scores
 
@@ -31,6 +31,8 @@ class Rows:
     def _spread(self, option: Array, shape: tuple[int, ...]) -> Array:
         if option is None or isinstance(option, float):
             return option
+        if isinstance(option, Factors):
+            return Factors(*(self._spread(part, shape) for part in option))
         moved = self.xp.permute_dims(self.xp.broadcast_to(option, shape), self._order)
         return self.xp.reshape(moved, (*self.shape, prod(shape[a] for a in self.scores.axes)))
 

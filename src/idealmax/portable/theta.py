@@ -3,13 +3,24 @@
 from __future__ import annotations
 
 from math import inf
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from idealmax.portable.arithmetic import precision, split, two_sum
 from idealmax.portable.space import Space, quiet
 from idealmax.rules.scores import Array
+
+
+class Factors(NamedTuple):
+    """The fields of a `Theta`. They may stand in for `Scores.scale`, where float32 cannot hold that whole."""
+
+    power: Array
+    high: Array
+    low: Array
+    negative: Array
+    zero: Array
+    infinite: Array
 
 
 class Theta:
@@ -19,20 +30,17 @@ class Theta:
     """
 
     @quiet
-    def __init__(self, space: Space, scale: float | Array | None, reciprocal: bool) -> None:
+    def __init__(self, space: Space, scale: float | Array | Factors | None, reciprocal: bool) -> None:
         self.space = space
         self.is_one = scale is None
         scale = 1.0 if scale is None else scale
-        if isinstance(scale, float) and not space.has_float64:  # NumPy can hold it whole
-            parts = _factorise(np, np.asarray(scale), reciprocal, space.limits)
-            parts = tuple(space.number(float(part)) for part in parts)
-            flags = [space.xp.asarray(flag, device=space.device) for flag in _signs(scale)]
-        else:
-            scale = space.floats(scale)
-            parts, flags = _factorise(space.xp, scale, reciprocal, space.limits), _signs(scale)
-        self.power, self.high, self.low = parts
-        self.negative = flags[0]
-        self.zero, self.infinite = reversed(flags[1:]) if reciprocal else flags[1:]
+        if isinstance(scale, float) and not space.has_float64:
+            host = factors_on_host(scale, reciprocal, space.limits)
+            scale = Factors(*(space.xp.asarray(part.item(), device=space.device) for part in host))
+        elif not isinstance(scale, Factors):
+            scale = _factors(space.xp, space.floats(scale), reciprocal, space.limits)
+        self.power, self.high, self.low = map(space.cast, scale[:3])
+        self.negative, self.zero, self.infinite = scale[3:]
 
     def gap(self, x: Array, peak: Array) -> tuple[Array, Array]:
         """`|θ|·(x − peak)` rounded, and its rounding error. For finite `x`, `peak` and θ."""
@@ -61,8 +69,18 @@ class Theta:
         return xp.where((values == 0) | (self.zero & ~xp.isnan(values)), 0.0, product)
 
 
-def _signs(scale: Array) -> list[Array]:
-    return [scale < 0, scale == 0, abs(scale) == inf]
+@quiet
+def factors_on_host(scale: float | Array, reciprocal: bool, limits: Any) -> Factors:
+    """NumPy arrays, made from the float64 `scale` for arithmetic in the type that `limits` describes."""
+    factors = _factors(np, np.asarray(scale, np.float64), reciprocal, limits)
+    parts = (np.asarray(part, f"float{limits.bits}") for part in factors[:3])
+    return Factors(*parts, *map(np.asarray, factors[3:]))
+
+
+def _factors(xp: Any, scale: Array, reciprocal: bool, limits: Any) -> Factors:
+    zero, infinite = scale == 0, xp.abs(scale) == inf
+    ends = (infinite, zero) if reciprocal else (zero, infinite)
+    return Factors(*_factorise(xp, scale, reciprocal, limits), scale < 0, *ends)
 
 
 def _factorise(xp: Any, scale: Array, reciprocal: bool, limits: Any) -> tuple[Array, Array, Array]:

@@ -76,7 +76,7 @@ class Backend(Protocol):
 
         `q = weight·((1 − smoothing)·t + smoothing·live/m)` for m live entries, where `t` is 1 at the index
         `target` < n (per slice) and 0 elsewhere. `weight` is per position. A negative target is ignored:
-        its loss is 0, even in a NaN slice.
+        its loss is 0, even in a NaN slice. On the portable path a target of n or more gives NaN.
         """
 
     def soft_cross_entropy(

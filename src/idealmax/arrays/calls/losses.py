@@ -21,7 +21,8 @@ def _index(library: Library, scores: Scores, index: Any) -> Array:
     index = operands.integers(library, scores, "index", index)
     if extremes := library.extremes(index):
         arguments.check_range("index", *extremes, n, _LENGTH)
-    return operands.per_slice(library, scores, "index", index, "int64")
+    index = operands.per_slice(library, scores, "index", index, "int64")
+    return index if extremes else library.xp.where(index < 0, n, index)  # unchecked: n gives NaN
 
 
 def log_prob(library: Library, scores: Scores, index: Any) -> Array:
@@ -76,9 +77,13 @@ class _Loss:
         """The class indices, negative where ignored."""
         library, xp = self.library, self.library.xp
         extremes = library.extremes(target)
-        if extremes is None or extremes[0] <= ignore_index <= extremes[1]:
+        if extremes is None:  # unchecked: n gives NaN
+            target = library.dense(target, "int64", self.shape)
             self.counted = target != ignore_index
-            extremes = library.extremes(target[self.counted]) if extremes else None
+            return xp.where(self.counted, xp.where(target < 0, self.n, target), -1)
+        if extremes[0] <= ignore_index <= extremes[1]:
+            self.counted = target != ignore_index
+            extremes = library.extremes(target[self.counted])
         if extremes:
             arguments.check_range("target", *extremes, self.n, _LENGTH)
         target = library.dense(target, "int64", self.shape)

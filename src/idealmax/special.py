@@ -1,0 +1,130 @@
+"""`softmax`, `log_softmax` and `logsumexp` with the signatures and conventions of `scipy.special`."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+from array_api_compat import array_namespace, device, is_array_api_obj
+from numpy import ndarray
+
+from idealmax.arrays.calls import weighted
+from idealmax.arrays.dispatch import core, family
+from idealmax.arrays.shortcuts import plain
+from idealmax.rules.axes import Axis, reduced_axes
+from idealmax.rules.scores import Array, Options
+
+__all__ = ["log_softmax", "logsumexp", "softmax"]
+
+_NO_OPTIONS = Options()
+_FLOATS = frozenset(map(np.dtype, ("float16", "float32", "float64")))
+_NUMBERS = (bool, int, float, complex)
+
+
+def softmax(x: Any, axis: Axis = None) -> Any:
+    """`exp(x) / Σ exp(x)`, over the whole array unless `axis` is given. Infinite entries mean their limits.
+
+    >>> softmax([[0, 1], [2, 3]]).round(4)
+    array([[0.0321, 0.0871],
+           [0.2369, 0.6439]])
+    """
+    return _normalise("softmax", x, axis)
+
+
+def log_softmax(x: Any, axis: Axis = None) -> Any:
+    """`x − log Σ exp(x)`, over the whole array unless `axis` is given. Infinite entries mean their limits.
+
+    >>> log_softmax([1000.0, 1.0])
+    array([  -0., -999.])
+    """
+    return _normalise("log_softmax", x, axis)
+
+
+def logsumexp(
+    a: Any, axis: Axis = None, b: Any = None, keepdims: bool = False, return_sign: bool = False
+) -> Any:
+    """`log Σ b·exp(a)`, over the whole array unless `axis` is given.
+
+    `a` and `b` broadcast together, and an entry whose `b` is 0 does not count. A negative sum gives NaN;
+    with `return_sign` the result is the log of the sum's size, and its sign.
+
+    >>> print(logsumexp([1, 2, 3], b=[3, 4, -1]).round(9))
+    2.869348587
+    """
+    if type(a) is ndarray and (dtype := a.dtype) in _FLOATS and (ndim := a.ndim):
+        if axis is None and ndim == 1:
+            axis = 0
+        if b is None:
+            if not (keepdims or return_sign):
+                return plain("logsumexp", a, axis)
+        elif type(b) is ndarray and b.dtype is dtype and b.shape == a.shape:
+            return family(weighted.logsumexp, a, axis, _NO_OPTIONS, b, bool(keepdims), bool(return_sign))
+    return _logsumexp(a, axis, b, bool(keepdims), bool(return_sign))
+
+
+def _array(x: Any) -> Array:
+    """Lists, and labelled arrays too, become NumPy's as they do in SciPy. A mask is kept."""
+    if isinstance(x, ndarray | np.generic) or not is_array_api_obj(x):
+        return x if np.ma.is_masked(x) else np.asarray(x)
+    return x
+
+
+def _is_complex(x: Array) -> bool:
+    return "complex" in str(x.dtype) if not isinstance(x, ndarray) else x.dtype.kind == "c"
+
+
+def _complex() -> Any:
+    return import_module("idealmax.portable.complex_input")
+
+
+def _normalise(name: str, x: Any, axis: Axis) -> Any:
+    x = x if type(x) is ndarray else _array(x)
+    if _is_complex(x):
+        x = x.filled(-np.inf) if np.ma.is_masked(x) else x
+        y = getattr(_complex(), name)(x, reduced_axes(axis, x.ndim))
+    else:
+        y = plain(name, x, 0 if axis is None and x.ndim == 1 else axis)
+    return y if y.ndim or not isinstance(y, ndarray) else y[()]
+
+
+def _logsumexp(a: Any, axis: Axis, b: Any, keepdims: bool, return_sign: bool) -> Any:
+    a, b, dtype = _promoted(a, b)
+    if a.ndim == 0:
+        a = array_namespace(a).reshape(a, (1,))
+    if "complex" in str(dtype) if not isinstance(dtype, np.dtype) else dtype.kind == "c":
+        xp = array_namespace(a)
+        a, b = (v if v is None else xp.astype(v, dtype) for v in (a, b))
+        return _complex().logsumexp(a, reduced_axes(axis, a.ndim), b, keepdims, return_sign)
+    options = _NO_OPTIONS if dtype == a.dtype else Options(dtype=dtype)
+    if b is None and not return_sign:
+        return core("logsumexp", a, axis, options, None, keepdims)
+    return family(weighted.logsumexp, a, axis, options, 1.0 if b is None else b, keepdims, return_sign)
+
+
+def _promoted(a: Any, b: Any) -> tuple[Array, Array | None, Any]:
+    """`a` at the shape that it shares with `b`, `b` in the same library, and the result's type, if floating."""
+    weak = [v for v in (a, b) if type(v) in _NUMBERS]  # a Python number takes the other's precision
+    arrays = [_array(v) for v in (a, b) if v is not None and type(v) not in _NUMBERS]
+    like = next((v for v in arrays if not isinstance(v, ndarray)), None)
+    a, b = _array(a), None if b is None else _array(b)
+    if like is None:
+        dtype = np.result_type(*arrays, *weak)
+        dtype = np.dtype(np.float64) if dtype.kind in "biu" else dtype
+        if np.ma.is_masked(a) or np.ma.is_masked(b):  # a masked entry has no weight
+            a, b = np.asarray(a), np.where(np.ma.getmaskarray(a), 0, 1 if b is None else np.ma.filled(b, 0))
+        xp = np
+    else:
+        xp = array_namespace(like)
+        a, b = (xp.asarray(v, device=device(like)) if isinstance(v, ndarray) else v for v in (a, b))
+        kinds = [v.dtype for v in ((like,) if weak or b is None else (a, b))]
+        floats = [kind for kind in kinds if xp.isdtype(kind, ("real floating", "complex floating"))]
+        floats += [xp.complex64] * any(type(v) is complex for v in weak)
+        dtype = xp.result_type(*floats) if floats else None
+    if b is not None and a.shape != b.shape:
+        try:
+            shape = np.broadcast_shapes(a.shape, b.shape)
+        except ValueError:
+            raise ValueError(f"b has shape {b.shape}, which does not broadcast with a's {a.shape}") from None
+        a = a if a.shape == shape else xp.broadcast_to(a, shape)
+    return a, b, dtype
