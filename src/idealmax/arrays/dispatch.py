@@ -21,7 +21,7 @@ Such a module has `core` and `family`, with the signatures below. Any other Arra
 
 
 @lru_cache(maxsize=128)
-def _module(kind: type) -> ModuleType:
+def _find(kind: type) -> ModuleType:
     for base in kind.__mro__:
         if name := _MODULES.get(base.__module__.partition(".")[0]):
             return import_module(f"idealmax.arrays.{name}")
@@ -30,11 +30,15 @@ def _module(kind: type) -> ModuleType:
     )
 
 
+def _module(kind: type) -> ModuleType:
+    return _find(kind)
+
+
 def _traced_module(kind: type) -> ModuleType:
     """What `torch.compile` traces in place of `_module`: it follows neither a cache nor `import_module`."""
     import idealmax.arrays.torch as tensors
 
-    return tensors if issubclass(kind, tensors.Tensor) else _module.__wrapped__(kind)
+    return tensors if issubclass(kind, tensors.Tensor) else _find(kind)
 
 
 _module._torchdynamo_inline = _traced_module  # type: ignore[attr-defined]
