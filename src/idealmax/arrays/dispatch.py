@@ -12,7 +12,15 @@ from idealmax.arrays import numpy_library
 from idealmax.rules.axes import Axis
 from idealmax.rules.scores import Options
 
-_MODULES = {"numpy": "numpy_library", "jax": "jax_library", "jaxlib": "jax_library", "torch": "torch"}
+_MODULES = {
+    "numpy": "numpy_library",
+    "jax": "jax_library",
+    "jaxlib": "jax_library",
+    "torch": "torch",
+    "dask": "lazy",
+    "pandas": "pandas_library",
+    "xarray": "xarray_library",
+}
 """The package that defines an array's class, or a base of it, and the module here that serves the array.
 
 Such a module has `core` and `family`, with the signatures below. Any other Array API array goes to
