@@ -50,7 +50,7 @@ def sample(
             f"cannot sample from {_first_failure(library, scores, drawn)}: "
             "it holds a NaN, or no entry that is above -inf and that where keeps"
         )
-    return drawn if size is not None else drawn[..., 0][()]
+    return drawn if size is not None else drawn[..., 0] if drawn.ndim > 1 else drawn[0]
 
 
 @cache
