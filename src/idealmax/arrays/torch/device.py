@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cache
+from importlib.util import find_spec
 from numbers import Real
-from types import ModuleType
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -27,10 +29,25 @@ from idealmax.rules.scores import (
     given_scale,
 )
 
+TRITON_DEVICES = ("cuda",)
+"""Tests add "cpu", whose tensors Triton's interpreter can work on."""
 
-def backend(scores: Scores, like_x: Tensor | None = None) -> ModuleType:
+
+def backend(scores: Scores, like_x: Tensor | None = None) -> Any:
     """Who does the arithmetic on `scores`, and on a second tensor as large as x."""
+    if scores.x.device.type in TRITON_DEVICES and (kernels := _triton()) and kernels.serves(scores):
+        return kernels
     return portable
+
+
+@cache
+def _triton() -> SimpleNamespace | None:
+    """The GPU's kernels, with the portable functions that it has none for. None without Triton."""
+    if find_spec("triton") is None:
+        return None
+    from idealmax import gpu
+
+    return SimpleNamespace(**{name: getattr(b, name) for b in (portable, gpu) for name in b.__all__})
 
 
 def unwrap(x: Tensor, axis: Axis, options: Options) -> Scores:
