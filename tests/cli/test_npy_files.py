@@ -5,6 +5,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import reference
+from edge_table import CASES
 
 import idealmax
 from idealmax.cli import blocks, stored
@@ -18,16 +20,14 @@ def ways(monkeypatch):
     """Shrink the buffers so that small files take every way, and record which they take."""
     monkeypatch.setattr(blocks, "BLOCK_BYTES", 2_000)
     monkeypatch.setattr(blocks, "BUFFER_BYTES", 20_000)
-    monkeypatch.setattr(blocks, "SHORTEST_RUN_BYTES", 32)
-    monkeypatch.setattr(blocks, "SHORTEST_MAPPED_RUN_BYTES", 32)
-    monkeypatch.setattr(stored, "SPAN_BYTES", 9_000)
+    monkeypatch.setattr(blocks, "STRIP_WIDTH", 16)
     taken = []
 
     def recording(way, function):
         return lambda *args: (taken.append(way), function(*args))
 
-    for way in ("blocks", "strips", "maps"):
-        monkeypatch.setattr(blocks, f"_by_{way}", recording(way, getattr(blocks, f"_by_{way}")))
+    for way in ("once", "twice"):
+        monkeypatch.setattr(blocks, f"_{way}", recording(way, getattr(blocks, f"_{way}")))
     return taken
 
 
@@ -36,15 +36,17 @@ def ways(monkeypatch):
 @pytest.mark.parametrize(
     ("shape", "order", "axis", "way"),
     [
-        ((101, 30), "C", 1, "blocks"),
-        ((30, 101), "F", 0, "blocks"),
-        ((41, 7, 3), "F", 1, "blocks"),
-        ((50, 301), "C", 0, "strips"),
-        ((301, 50), "F", 1, "strips"),
-        ((2, 50, 301), "C", 1, "strips"),
-        ((5000, 3), "C", 0, "maps"),
-        ((2, 11_000), "C", 1, "maps"),
-        ((110, 101), "F", None, "maps"),
+        ((101, 30), "C", 1, "once"),
+        ((30, 101), "F", 0, "once"),
+        ((41, 7, 3), "F", 1, "once"),
+        ((50, 301), "C", 0, "once"),
+        ((301, 50), "F", 1, "once"),
+        ((2, 50, 301), "C", 1, "once"),
+        ((2, 700, 37), "C", 1, "twice"),
+        ((37, 700), "F", 1, "twice"),
+        ((5000, 3), "C", 0, "twice"),
+        ((2, 11_000), "C", 1, "twice"),
+        ((110, 101), "F", None, "twice"),
     ],
 )
 def test_every_way_keeps_the_bound(command, ways, name, dtype, shape, order, axis, way):
@@ -54,21 +56,22 @@ def test_every_way_keeps_the_bound(command, ways, name, dtype, shape, order, axi
     np.save("x.npy", x)
     command(f"{name.replace('_', '-')} x.npy --axis {axis} -T 0.7 -o x.npy")
     y = np.load("x.npy")
-    assert ways == [way]
+    assert set(ways) == {way}
     assert y.dtype == ("float32" if dtype == "float32" else "float64")
     assert distance(y, x, axis, function=name, temperature=0.7).max() <= 4
     assert os.listdir() == ["x.npy"]
 
 
-@pytest.mark.parametrize("name", ["softmax", "logsumexp"])
-def test_strips_of_a_file_larger_than_the_cache(command, ways, monkeypatch, name):
-    monkeypatch.setattr(blocks, "_fits_in_cache", lambda size: False)
-    monkeypatch.setattr(blocks, "Mapped", None)
-    x = np.random.default_rng(0).normal(size=(2, 50, 301))
+@pytest.mark.parametrize("name", ["softmax", "log_softmax", "logsumexp"])
+def test_the_edge_table_down_columns_that_are_read_twice(command, ways, name):
+    cases = [case for case in CASES if "float32" in case.dtypes and not case.options]
+    x = np.full((1500, len(cases)), -np.inf, "f4")
+    for column, case in enumerate(cases):
+        x[: 300 * len(case.x) : 300, column] = case.x
     np.save("x.npy", x)
-    command(f"{name} x.npy --axis 1 -o y.npy")
-    assert ways == ["strips"]
-    assert distance(np.load("y.npy"), x, 1, function=name).max() <= 4
+    command(f"{name.replace('_', '-')} x.npy --axis 0 -o y.npy")
+    assert set(ways) == {"twice"}
+    reference.check(name, np.load("y.npy"), x, 0)
 
 
 @pytest.mark.parametrize("name", ["softmax", "logsumexp"])
@@ -121,10 +124,10 @@ def test_a_failure_midway_loses_nothing(command, ways, monkeypatch, error, statu
     np.save("x.npy", np.ones((101, 30)))
     before, write = Path("x.npy").read_bytes(), stored.Stored.write
 
-    def failing(self, block, outer, inner):
-        if outer > 50:
+    def failing(self, block, corner):
+        if corner[0] > 50:
             raise error
-        write(self, block, outer, inner)
+        write(self, block, corner)
 
     monkeypatch.setattr(stored.Stored, "write", failing)
     assert message in command("softmax x.npy -o x.npy", status=status)

@@ -1,156 +1,136 @@
 """Run a core function from one .npy file into another, in bounded memory.
 
-A file is `(outer, n, inner)` in its own order, with the slices along `n`. Every call gets whole slices,
-so the error bound and the edge rules hold unchanged. What fits in memory decides how they are fetched.
+A file is `(outer, n, inner)` in its own order, with the slices along `n`. It is taken in strips of
+neighbouring slices. A strip that fits in a buffer is read once. A taller one is read twice, in blocks of
+rows: to merge their states, and then to normalise them.
 """
 
 from __future__ import annotations
 
-import os
 import sys
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import product
 from math import prod
 from pathlib import Path
-from threading import Thread
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.format import dtype_to_descr, write_array_header_1_0
-from numpy.typing import NDArray
 
-from idealmax.cli.stored import Mapped, Stored
+from idealmax.arrays import chunks, ndarray
+from idealmax.arrays.chunks import Array
+from idealmax.cli.stored import Box, Stored
+from idealmax.portable.state import State, finish, merge
 from idealmax.rules.axes import Shape
+from idealmax.rules.scores import Options
 
 BLOCK_BYTES = 4 << 20  # a block stays in the cache from its reading to its writing
-BUFFER_BYTES = 256 << 20  # all the buffers together
-SHORTEST_RUN_BYTES = 1024  # a strip of shorter runs costs more in system calls than maps do in rereading
-SHORTEST_MAPPED_RUN_BYTES = 128  # shorter runs waste the cache lines around them
-_RELEASE_SECONDS = 0.01  # in this time a kernel touches some tens of MiB
+BUFFER_BYTES = 128 << 20  # there are two
+STRIP_WIDTH = 1 << 15  # a row is then worth a system call, and a buffer's rows far outweigh their merge
 
 Advance = Callable[[int], None]
-File = Stored | Mapped
 
 
 class Job(NamedTuple):
-    """`function(x, axis, out=)` keeps `x`'s dimensions. The result has `shape` and `dtype`."""
+    """A core function by its name. The result has `shape` and `dtype`."""
 
-    function: Callable[..., Any]
-    reduces: bool
+    name: str
+    options: Options
     shape: Shape
     dtype: np.dtype[Any]
 
 
 def transform_file(job: Job, x: np.memmap[Any, Any], axes: tuple[int, ...], output: Path) -> None:
     """Write `job`'s result for the file behind `x`, which has entries, over adjacent `axes`."""
-    fortran = not x.flags.c_contiguous
+    fortran, reduces = not x.flags.c_contiguous, job.name == "logsumexp"
     first, stop = (axes[0], axes[-1] + 1) if axes else (0, 0)
     outer, n, inner = prod(x.shape[:first]), prod(x.shape[first:stop]), prod(x.shape[stop:])
     if fortran:
         outer, inner = inner, outer
+    entry_bytes = x.dtype.itemsize + (0 if x.dtype == job.dtype else job.dtype.itemsize)
+    block, buffer = BLOCK_BYTES // entry_bytes, BUFFER_BYTES // entry_bytes
+    width = min(inner, max(STRIP_WIDTH, block // n))
+    fits = n * width <= buffer
     with (
         open(str(x.filename), "rb", 0) as reading,
         open(output, "w+b", 0) as writing,
-        _progress(x.size) as advance,
+        _progress(x.size * (1 if fits or reduces else 2)) as advance,
     ):
         header = {"descr": dtype_to_descr(job.dtype), "fortran_order": fortran, "shape": job.shape}
         write_array_header_1_0(writing, header)
         source = Stored(reading, x.offset, (outer, n, inner), x.dtype)
-        target = Stored(writing, writing.tell(), (outer, 1 if job.reduces else n, inner), job.dtype)
+        target = Stored(writing, writing.tell(), (outer, 1 if reduces else n, inner), job.dtype)
         target.reserve()
-
-        in_place = not job.reduces and x.dtype == job.dtype
-        slice_bytes = n * x.dtype.itemsize + (0 if in_place else target.shape[1] * job.dtype.itemsize)
-        slice_bytes += 32  # the kernels' own state
-        width = BUFFER_BYTES // slice_bytes
-        run_bytes = width * x.dtype.itemsize
-        if 2 * inner <= width:
-            _by_blocks(job, source, target, max(1, BLOCK_BYTES // (slice_bytes * inner)), advance)
-        elif run_bytes >= SHORTEST_MAPPED_RUN_BYTES and _fits_in_cache(source.end + target.end):
-            _by_strips(job, Mapped(source), Mapped(target), _even_share(inner, width), advance)
-        elif run_bytes >= SHORTEST_RUN_BYTES:
-            _by_strips(job, source, target, _even_share(inner, width), advance)
-        else:
-            _by_maps(job, Mapped(source), Mapped(target), advance)
+        whole = Box((0, 0, 0), source.shape)
+        if fits:
+            _once(job, source, target, _cut(whole, (max(1, block // (n * inner)), n, width)), advance)
+            return
+        for strip in _cut(whole, (1, n, width)):
+            _twice(job, source, target, strip, max(1, block // width), buffer // width, advance)
 
 
-def _even_share(total: int, most: int) -> int:
-    return -(-total // -(-total // most))
+def _cut(box: Box, most: Shape) -> Iterator[Box]:
+    for steps in product(*(range(0, size, step) for size, step in zip(box.shape, most, strict=True))):
+        corner = tuple(start + step for start, step in zip(box.corner, steps, strict=True))
+        yield Box(corner, tuple(min(m, size - s) for m, size, s in zip(most, box.shape, steps, strict=True)))
 
 
-def _fits_in_cache(size: int) -> bool:
-    return hasattr(os, "sysconf") and size < os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") * 0.6
+def _once(job: Job, source: Stored, target: Stored, boxes: Iterable[Box], advance: Advance) -> None:
+    keepdims = job.name == "logsumexp"
+    _stream(
+        lambda x, y: ndarray.core(job.name, x, 1, job.options, y, keepdims), source, target, boxes, advance
+    )
 
 
-def _buffers(source: File, target: File, slices: int) -> tuple[NDArray[Any], NDArray[Any]]:
-    """Flat room for `slices` slices and for their results: the same room, if they fit in it."""
-    x = np.empty(slices * source.shape[1], source.dtype)
-    if (source.shape, source.dtype) == (target.shape, target.dtype):
-        return x, x
-    return x, np.empty(slices * target.shape[1], target.dtype)
+def _twice(
+    job: Job, source: Stored, target: Stored, strip: Box, rows: int, mapped_rows: int, advance: Advance
+) -> None:
+    width, state = strip.shape[2], None
+    scores = ndarray.unwrap(np.empty((1, 0, width), source.dtype), 1, job.options)
+    theta = chunks.wide_theta(scores.scale, scores.reciprocal, scores.work)
+    for box in _cut(strip, (1, mapped_rows, width)):
+        part = chunks.summarise(scores._replace(x=source.mapped(box)))
+        state = part if state is None else merge(State(*np.concatenate([state, part], 2)), (1,), theta)
+        advance(prod(box.shape))
+    assert state is not None
+    if job.name == "logsumexp":
+        with np.errstate(all="ignore"):
+            target.write(finish(state, theta).astype(job.dtype), strip.corner)
+        return
+
+    def normalise(x: Array, y: Array) -> None:
+        chunks.normalise(scores._replace(x=x), state, job.name == "log_softmax", y)
+
+    _stream(normalise, source, target, _cut(strip, (1, rows, width)), advance)
 
 
-def _shaped(buffer: NDArray[Any], *shape: int) -> NDArray[Any]:
-    return buffer[: prod(shape)].reshape(shape)
-
-
-def _by_blocks(job: Job, source: Stored, target: Stored, height: int, advance: Advance) -> None:
-    """Unbroken runs of the file. One block is written while the next is read and computed."""
-    outer, n, inner = source.shape
-    buffers = [_buffers(source, target, min(height, outer) * inner) for _ in range(2)]
+def _stream(
+    compute: Callable[[Array, Array], Any],
+    source: Stored,
+    target: Stored,
+    boxes: Iterable[Box],
+    advance: Advance,
+) -> None:
+    """One block is written while the next is read and computed, in place if the types allow."""
+    buffers: list[tuple[Array, Array]] = []
     with ThreadPoolExecutor(1) as writer:
         written = writer.submit(lambda: None)
-        for turn, start in enumerate(range(0, outer, height)):
-            count = min(height, outer - start)
-            x = _shaped(buffers[turn % 2][0], count, n, inner)
-            y = _shaped(buffers[turn % 2][1], count, target.shape[1], inner)
-            source.read(x, start, 0)
-            job.function(x, 1, out=y)
+        for turn, (corner, shape) in enumerate(boxes):
+            result_shape = (shape[0], min(shape[1], target.shape[1]), shape[2])
+            if turn == 0:  # the first block is the largest
+                in_place = (shape, source.dtype) == (result_shape, target.dtype)
+                rooms = [np.empty(prod(shape), source.dtype) for _ in range(2)]
+                buffers = [(x, x if in_place else np.empty(prod(result_shape), target.dtype)) for x in rooms]
+            x, y = buffers[turn % 2]
+            x, y = x[: prod(shape)].reshape(shape), y[: prod(result_shape)].reshape(result_shape)
+            source.read(x, corner)
+            compute(x, y)
             written.result()
-            written = writer.submit(target.write, y, start, 0)
+            written = writer.submit(target.write, y, corner)
             advance(x.size)
         written.result()
-
-
-def _by_strips(job: Job, source: File, target: File, width: int, advance: Advance) -> None:
-    """Strips of `width` neighbouring slices, gathered from `n` places in the file."""
-    outer, n, inner = source.shape
-    room, result_room = _buffers(source, target, width)
-    for index, start in product(range(outer), range(0, inner, width)):
-        count = min(width, inner - start)
-        x, y = _shaped(room, 1, n, count), _shaped(result_room, 1, target.shape[1], count)
-        source.read(x, index, start)
-        job.function(x, 1, out=y)
-        target.write(y, index, start)
-        advance(x.size)
-
-
-def _by_maps(job: Job, source: Mapped, target: Mapped, advance: Advance) -> None:
-    """Slices too long to buffer: the kernel runs on mapped files, while this thread gives pages back."""
-    for x, y in zip(source.array, target.array, strict=True):
-        done = _in_background(job.function, x, 0, out=y)
-        while not done.done():
-            wait([done], _RELEASE_SECONDS)
-            source.release()
-            target.release()
-        done.result()
-        advance(x.size)
-
-
-def _in_background(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Future[Any]:
-    """Unlike a pool's thread, a daemon does not hold up the exit after Ctrl-C."""
-    done: Future[Any] = Future()
-
-    def work() -> None:
-        try:
-            done.set_result(function(*args, **kwargs))
-        except Exception as error:
-            done.set_exception(error)
-
-    Thread(target=work, daemon=True).start()
-    return done
 
 
 @contextmanager
@@ -162,6 +142,5 @@ def _progress(total: int) -> Iterator[Advance]:
     from rich.progress import Progress
 
     with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-        # The bar pulses until the first part is done, which for one giant slice is the end.
-        task = bar.add_task("Working", total=None)
-        yield lambda entries: bar.update(task, total=total, advance=entries)
+        task = bar.add_task("Working", total=total)
+        yield lambda entries: bar.advance(task, entries)

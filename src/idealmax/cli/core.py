@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from argparse import Namespace
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -26,22 +25,16 @@ from idealmax.rules.scores import Options
 def run(args: Namespace) -> None:
     npy = wants_npy(args.output)
     x, axis, table = read_input(args)
-    scores = unwrap(x, axis, Options(args.theta, args.temperature))
-    reduces = args.command == "logsumexp"
-    function = partial(
-        getattr(core, args.command.replace("-", "_")), theta=args.theta, temperature=args.temperature
-    )
+    name, options = args.command.replace("-", "_"), Options(args.theta, args.temperature)
+    scores, reduces = unwrap(x, axis, options), name == "logsumexp"
     shape = per_slice_shape(x.shape, scores.axes) if reduces else x.shape
     if not npy:
         check_fits_text(len(shape))
 
     if isinstance(x, np.memmap) and x.size:
-        job = Job(
-            partial(function, keepdims=True) if reduces else function, reduces, shape, np.dtype(scores.result)
-        )
-        _run_on_file(job, x, scores.axes, args)
+        _run_on_file(Job(name, options, shape, np.dtype(scores.result)), x, scores.axes, args)
         return
-    y = np.asarray(function(x, axis))
+    y = np.asarray(getattr(core, name)(x, axis, theta=args.theta, temperature=args.temperature))
     if npy:
         write_npy(y, args)
     elif table is None:
