@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from importlib import import_module
+from math import inf, log, nan
 from typing import Any
 
 import numpy as np
 from array_api_compat import array_namespace, device, is_array_api_obj
 from numpy import ndarray
 
-from idealmax.arrays.calls import weighted
+from idealmax.arrays.calls.weighted import weighted_logsumexp
 from idealmax.arrays.dispatch import core, family
 from idealmax.arrays.shortcuts import plain
-from idealmax.rules.axes import Axis, reduced_axes
+from idealmax.rules.axes import Axis, Shape, per_slice_shape, reduced_axes
 from idealmax.rules.scores import Array, Options
 
 __all__ = ["log_softmax", "logsumexp", "softmax"]
@@ -35,8 +36,8 @@ def softmax(x: Any, axis: Axis = None) -> Any:
 def log_softmax(x: Any, axis: Axis = None) -> Any:
     """`x − log Σ exp(x)`, over the whole array unless `axis` is given. Infinite entries mean their limits.
 
-    >>> log_softmax([1000.0, 1.0])
-    array([  -0., -999.])
+    >>> log_softmax([0, 1]).round(4)
+    array([-1.3133, -0.3133])
     """
     return _normalise("log_softmax", x, axis)
 
@@ -53,13 +54,12 @@ def logsumexp(
     2.869348587
     """
     if type(a) is ndarray and (dtype := a.dtype) in _FLOATS and (ndim := a.ndim):
-        if axis is None and ndim == 1:
-            axis = 0
+        along = 0 if axis is None and ndim == 1 else axis
         if b is None:
             if not (keepdims or return_sign):
-                return plain("logsumexp", a, axis)
+                return plain("logsumexp", a, along)
         elif type(b) is ndarray and b.dtype is dtype and b.shape == a.shape:
-            return family(weighted.logsumexp, a, axis, _NO_OPTIONS, b, bool(keepdims), bool(return_sign))
+            return family(weighted_logsumexp, a, along, _NO_OPTIONS, b, bool(keepdims), bool(return_sign))
     return _logsumexp(a, axis, b, bool(keepdims), bool(return_sign))
 
 
@@ -70,8 +70,8 @@ def _array(x: Any) -> Array:
     return x
 
 
-def _is_complex(x: Array) -> bool:
-    return "complex" in str(x.dtype) if not isinstance(x, ndarray) else x.dtype.kind == "c"
+def _is_complex(dtype: Any) -> bool:
+    return dtype.kind == "c" if isinstance(dtype, np.dtype) else "complex" in str(dtype)
 
 
 def _complex() -> Any:
@@ -80,7 +80,7 @@ def _complex() -> Any:
 
 def _normalise(name: str, x: Any, axis: Axis) -> Any:
     x = x if type(x) is ndarray else _array(x)
-    if _is_complex(x):
+    if _is_complex(x.dtype):
         x = x.filled(-np.inf) if np.ma.is_masked(x) else x
         y = getattr(_complex(), name)(x, reduced_axes(axis, x.ndim))
     else:
@@ -92,24 +92,53 @@ def _logsumexp(a: Any, axis: Axis, b: Any, keepdims: bool, return_sign: bool) ->
     a, b, dtype = _promoted(a, b)
     if a.ndim == 0:
         a = array_namespace(a).reshape(a, (1,))
-    if "complex" in str(dtype) if not isinstance(dtype, np.dtype) else dtype.kind == "c":
+    if _is_complex(dtype):
         xp = array_namespace(a)
         a, b = (v if v is None else xp.astype(v, dtype) for v in (a, b))
         return _complex().logsumexp(a, reduced_axes(axis, a.ndim), b, keepdims, return_sign)
-    options = _NO_OPTIONS if dtype == a.dtype else Options(dtype=dtype)
+    options = _NO_OPTIONS if dtype is None or dtype == a.dtype else Options(dtype=dtype)
     if b is None and not return_sign:
         return core("logsumexp", a, axis, options, None, keepdims)
-    return family(weighted.logsumexp, a, axis, options, 1.0 if b is None else b, keepdims, return_sign)
+    if isinstance(a, ndarray):
+        return family(weighted_logsumexp, a, axis, options, 1.0 if b is None else b, keepdims, return_sign)
+    return _from_softmax(a, reduced_axes(axis, a.ndim), b, dtype, keepdims, return_sign)
+
+
+@np.errstate(all="ignore")
+def _from_softmax(
+    a: Array, axes: Shape, b: Array | None, dtype: Any, keepdims: bool, return_sign: bool
+) -> Any:
+    """`logsumexp(a) + log Σ b·softmax(a)`, which stays lazy or differentiable wherever the core does."""
+    xp = array_namespace(a)
+    work = None if dtype is None else xp.result_type(dtype, xp.float32)
+    p, log_total = core(
+        "softmax", a, axes, Options(where=None if b is None else b != 0, dtype=work), None, True
+    )
+    log_total = xp.reshape(log_total, per_slice_shape(tuple(a.shape), axes, True))
+    if b is not None:  # an entry of weight 0 adds nothing, but its weight still has a gradient
+        gap = xp.astype(a, p.dtype) - log_total
+        unweighted = (b == 0) & (gap < log(xp.finfo(p.dtype).max) - 1)
+        p = xp.astype(b, p.dtype) * xp.where(unweighted, xp.exp(xp.where(unweighted, gap, 0.0)), p)
+    mean = xp.sum(p, axis=axes, keepdims=True)
+    size = xp.where(mean == 0, 1.0, xp.abs(mean))
+    result = log_total if b is None else xp.where(mean == 0, -inf, log_total + xp.log(size))
+    sign = xp.where(xp.isnan(mean), nan, xp.sign(mean))
+
+    def finished(array: Array) -> Array:
+        array = array if keepdims else xp.squeeze(array, axis=axes)
+        return array if dtype is None else xp.astype(array, dtype)
+
+    return (finished(result), finished(sign)) if return_sign else finished(xp.where(mean < 0, nan, result))
 
 
 def _promoted(a: Any, b: Any) -> tuple[Array, Array | None, Any]:
-    """`a` at the shape that it shares with `b`, `b` in the same library, and the result's type, if floating."""
+    """`a` at the shape that it shares with `b`, `b` in the same library, and the result's type or None."""
     weak = [v for v in (a, b) if type(v) in _NUMBERS]  # a Python number takes the other's precision
     arrays = [_array(v) for v in (a, b) if v is not None and type(v) not in _NUMBERS]
     like = next((v for v in arrays if not isinstance(v, ndarray)), None)
     a, b = _array(a), None if b is None else _array(b)
     if like is None:
-        dtype = np.result_type(*arrays, *weak)
+        dtype: Any = np.result_type(*arrays, *weak)
         dtype = np.dtype(np.float64) if dtype.kind in "biu" else dtype
         if np.ma.is_masked(a) or np.ma.is_masked(b):  # a masked entry has no weight
             a, b = np.asarray(a), np.where(np.ma.getmaskarray(a), 0, 1 if b is None else np.ma.filled(b, 0))

@@ -28,7 +28,7 @@ def held(type_name: str) -> np.dtype[Any]:
 
 def concrete(value: Any) -> Any:
     """The value behind a tracer, if it has one: it does under `jax.grad` alone."""
-    return value.to_concrete_value() if isinstance(value, jax.core.Tracer) else value
+    return value.to_concrete_value() if hasattr(value, "to_concrete_value") else value
 
 
 def run(name: str, scores: Scores, *arguments: Any) -> Any:
@@ -68,7 +68,7 @@ def _sample(call: Call, inputs: Any) -> Array:
         if not isinstance(drawn, jax.core.Tracer):
             return drawn
     raise TypeError(
-        "sample cannot run under jax.jit or jax.vmap, where its random numbers would be drawn once and reused; "
+        "sample cannot run under jax.jit or jax.vmap, where its random numbers would be reused; "
         "call it outside, or use jax.random.categorical on idealmax.log_softmax"
     )
 
@@ -110,7 +110,7 @@ def _invalid(call: Call, scale: Any, arrays: Any) -> Array | None:
     if isinstance(scale, jax.Array):
         invalid = ~(scale >= 0) if call.reciprocal else jnp.isnan(scale)
     if (place := _INDICES.get(call.name)) is not None:
-        ids, count = arrays[place], min(call.settings[place + 1], jnp.iinfo(arrays[place].dtype).max)
+        ids, count = arrays[place], min(call.settings[place + 1], np.iinfo(arrays[place].dtype).max)
         stray = jnp.any((ids < 0) | (ids >= count))
         invalid = stray if invalid is None else invalid | stray
     return invalid

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
 from idealmax import portable
@@ -45,7 +46,7 @@ class Operands(NamedTuple):
     z: Array
     scale: Array | Factors | None
     where: Array | None
-    arrays: tuple[Array | None, ...]
+    arrays: tuple[Array, ...]
 
 
 @partial(jax.jit, static_argnums=0)
@@ -130,7 +131,7 @@ def _live(at: Operands) -> Array:
 
 def _theta(call: Call, scale: Array | Factors, dtype: Any) -> Array:
     """θ, with the largest number for infinity so that 0·inf is 0."""
-    largest = jnp.finfo(dtype).max
+    largest = np.finfo(dtype).max
     if isinstance(scale, Factors):
         size = jnp.where(scale.infinite, largest, scale.power * (scale.high + scale.low))
         theta = jnp.where(scale.zero, 0, jnp.where(scale.negative, -size, size))
@@ -208,7 +209,7 @@ def _segments(call: Call, at: Operands, change: Operands, y: Array) -> Array:
 
 
 def _cumulative(call: Call, at: Operands, change: Operands, y: Any) -> Any:
-    """Each running logsumexp moves by its own entry's share of that entry's change, plus the others' share."""
+    """A running logsumexp moves by its last entry's share of that entry's change, plus the others'."""
     own, earlier = differentiable(call.of("running_shares"), at)
     ds = _ds(call, at, change, own, shift=call.name != "logcumsumexp")
     _, dy = jax.lax.associative_scan(
@@ -232,7 +233,6 @@ def _kl_divergence(call: Call, at: Operands) -> Array:
 
 def _cross_entropy(call: Call, at: Operands) -> Array:
     (axis,), (target, weight, _), smoothing = call.axes, at.arrays, call.settings[2]
-    assert target is not None
     if call.name == "cross_entropy":
         index, n = jnp.expand_dims(target, axis), at.z.shape[axis]
         at = at._replace(z=jnp.where(index < 0, -jnp.inf, at.z))
@@ -242,19 +242,6 @@ def _cross_entropy(call: Call, at: Operands) -> Array:
     if weight is not None:
         q *= jnp.expand_dims(weight, [a for a in range(q.ndim) if a != axis])
     return -jnp.sum(q.astype(at.z.dtype) * _finite(_p(call, at, "log_softmax")), axis)
-
-
-def _weighted(call: Call, at: Operands, change: Operands, y: Any) -> Any:
-    def formula(at: Operands) -> Array:
-        b = at.arrays[0]
-        peak = jnp.max(jnp.where(b == 0, -jnp.inf, at.z), call.axes, keepdims=True, initial=-jnp.inf)
-        gap = at.z - jax.lax.stop_gradient(jnp.where(peak == -jnp.inf, 0, peak))
-        terms = b * jnp.exp(jnp.where((b == 0) & ~jnp.isfinite(jnp.exp(gap)), -jnp.inf, gap))
-        total = jnp.sum(terms, call.axes, keepdims=True) + (peak == -jnp.inf)
-        return jnp.log(jnp.abs(total)).astype(at.z.dtype)
-
-    dy = _along(formula, at, change)
-    return (dy.reshape(y[0].shape), jnp.zeros_like(y[1])) if call.settings[2] else dy.reshape(y.shape)
 
 
 def _composed(formula: Callable[[Call, Operands], Array]) -> Callable[..., Array]:
@@ -280,5 +267,4 @@ _TANGENTS: dict[str, Callable[..., Any]] = _PER_SLICE | {
     "segment_logsumexp": _segments,
     "logcumsumexp": _cumulative,
     "running_shares": _cumulative,
-    "weighted_logsumexp": _weighted,
 }

@@ -1,4 +1,4 @@
-"""The core's three functions of complex numbers, as SciPy defines them. Infinities follow C99's exp and log."""
+"""The core on complex numbers, as SciPy defines it. Infinities follow C99's exp and log."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from idealmax.rules.scores import Array
 
 
 class _Sum:
-    """`Σ b·exp(x) = exp(shift)·total`, where `shift` is the entry with the highest real part, if it is finite."""
+    """`Σ b·exp(x) = exp(shift)·total`, for `shift` the entry with the highest real part, if that is finite."""
 
     def __init__(self, x: Array, axes: tuple[int, ...], b: Array | None = None) -> None:
         space = Space(x, "float64")
