@@ -10,7 +10,13 @@ import mpmath as mp
 
 TARGET = Path(__file__).parent.parent / "src/idealmax/rules/coefficients.py"
 SIGNIFICAND = {"float32": 24, "float64": 53}
-EXP2_DEGREES = {("float32", 8): 3, ("float32", 11): 4, ("float32", 24): 6, ("float64", 24): 6, ("float64", 53): 11}
+EXP2_DEGREES = {
+    ("float32", 8): 3,
+    ("float32", 11): 4,
+    ("float32", 24): 6,
+    ("float64", 24): 6,
+    ("float64", 53): 11,
+}
 LOG_TERMS = {"float32": 3, "float64": 8}
 NODES = 120
 
@@ -39,7 +45,9 @@ def fit(function, leading, powers, low, high, bits):
 
     Each coefficient is rounded in turn and the later ones are fitted again, so that they absorb its error.
     """
-    nodes = [(low + high + (high - low) * mp.cospi(mp.mpf(2 * j + 1) / (2 * NODES))) / 2 for j in range(NODES)]
+    nodes = [
+        (low + high + (high - low) * mp.cospi(mp.mpf(2 * j + 1) / (2 * NODES))) / 2 for j in range(NODES)
+    ]
     columns = [[r**power / function(r) for r in nodes] for power in powers]
     residual = [1 - leading(r) / function(r) for r in nodes]
     coefficients = []
@@ -50,7 +58,10 @@ def fit(function, leading, powers, low, high, bits):
 
 
 def entry(key, coefficients, error):
-    lines = [f"    {key}: (  # relative error {float(error):.1e}", *(f"        {float(c)!r}," for c in coefficients)]
+    lines = [
+        f"    {key}: (  # relative error {float(error):.1e}",
+        *(f"        {float(c)!r}," for c in coefficients),
+    ]
     return "\n".join([*lines, "    ),"])
 
 
@@ -63,11 +74,24 @@ def source():
     mp.mp.dps = 60
     edge = mp.mpf("0.5001")
     exp2 = [
-        entry(f'("{kind}", {bits})', *fit(lambda r: 2**r, lambda r: 1, range(1, n + 1), -edge, edge, SIGNIFICAND[kind]))
+        entry(
+            f'("{kind}", {bits})',
+            *fit(lambda r: 2**r, lambda r: 1, range(1, n + 1), -edge, edge, SIGNIFICAND[kind]),
+        )
         for (kind, bits), n in EXP2_DEGREES.items()
     ]
     log = [
-        entry(f'"{kind}"', *fit(lambda s: 2 * mp.atanh(s / 2), lambda s: s, range(3, 2 * n + 2, 2), 0, mp.mpf("0.41"), SIGNIFICAND[kind]))
+        entry(
+            f'"{kind}"',
+            *fit(
+                lambda s: 2 * mp.atanh(s / 2),
+                lambda s: s,
+                range(3, 2 * n + 2, 2),
+                0,
+                mp.mpf("0.41"),
+                SIGNIFICAND[kind],
+            ),
+        )
         for kind, n in LOG_TERMS.items()
     ]
     return "\n".join(

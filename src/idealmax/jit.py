@@ -21,7 +21,6 @@ from numba.extending import overload, register_jitable
 
 from idealmax.api import core
 from idealmax.cpu.inline import on_slice
-from idealmax.cpu.kernel import Kernel
 from idealmax.cpu.kernels.core import LogSoftmax, LogSumExp, Softmax
 from idealmax.rules.dtypes import result_type
 from idealmax.rules.scores import Array
@@ -57,7 +56,7 @@ def _result_type(x: Any, theta: Any) -> Any:
     return getattr(np, result_type(str(x.dtype), None))
 
 
-def _overload_map(kernel: type[Kernel]) -> Callable[..., Any]:
+def _overload_map(kernel: Any) -> Callable[..., Any]:
     def choose(x, out=None, theta=None):  # type: ignore[no-untyped-def]  # Numba wants both signatures alike
         dtype, run = _result_type(x, theta), on_slice(kernel)
         wanted = types.Array(getattr(types, dtype.__name__), 1, "A")
@@ -89,7 +88,7 @@ overload(softmax)(_overload_map(Softmax))
 overload(log_softmax)(_overload_map(LogSoftmax))
 
 
-@overload(logsumexp)  # type: ignore[untyped-decorator]
+@overload(logsumexp)
 def _logsumexp(x, theta=None):  # type: ignore[no-untyped-def]
     _result_type(x, theta)
     run = on_slice(LogSumExp)

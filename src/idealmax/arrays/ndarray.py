@@ -94,7 +94,7 @@ def _backend(work: str, empty: bool, *others: np.dtype[Any] | None) -> ModuleTyp
 
 
 def core(name: str, x: Any, axis: Axis, options: Options, out: Any, flag: bool) -> Any:
-    """Run softmax or log_softmax, where `flag` is `return_logsumexp`, or logsumexp, where it is `keepdims`."""
+    """Run a core function. `flag` is its `return_logsumexp` or `keepdims`."""
     scores = unwrap(x, axis, options)
     chosen = backend(scores)
     function = getattr(chosen, name)

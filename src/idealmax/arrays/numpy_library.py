@@ -85,7 +85,10 @@ def _checked(call: Callable[..., Any], x: Any, axis: Axis, options: Options, *ar
 def family(call: Callable[..., Any], x: Any, axis: Axis, options: Options, *arguments: Any) -> Any:
     if call in BY_LAYOUT:
         return replayed(_checked, call, x, axis, options, arguments)
-    if call is losses.log_prob and (loss := _class_losses(x, axis, options, *arguments, "index")) is not None:
+    if (
+        call is losses.log_prob
+        and (loss := _class_losses(x, axis, options, arguments[0], "index")) is not None
+    ):
         return 0 - loss
     if (
         call is losses.cross_entropy

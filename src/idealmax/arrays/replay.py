@@ -40,7 +40,8 @@ def replayed(
     theta, temperature, where, bias, dtype = options
     if type(x) is not ndarray or not (type(axis) is int or axis is None):
         return call(label, x, axis, Options(*options), *arguments)
-    key, operands, others = (label, axis, x.shape, x.strides, x.dtype), [x], arguments
+    key: tuple[Any, ...] = (label, axis, x.shape, x.strides, x.dtype)
+    operands, others = [x], arguments
     if not (theta is temperature is where is bias is dtype is None):
         scale, others = temperature if theta is None else theta, (where, bias, dtype, *arguments)
         key += (theta is None, temperature is None)
@@ -93,7 +94,7 @@ def _learn(
     if len(known) >= _MOST:
         known.clear()
     known[key] = (
-        _replay_of(*launches[0], [v for v in views if type(v) is ndarray], result)
+        _replay_of(launches[0], [v for v in views if type(v) is ndarray], result)
         if len(launches) == 1
         else None
     )
@@ -106,10 +107,9 @@ def _like(result: Any) -> Callable[[Any], Any]:
     return getattr(type(result), "_make", tuple) if isinstance(result, tuple) else itemgetter(0)
 
 
-def _replay_of(
-    run: Any, launched: dict[str, Any], constant: set[str], inputs: list[Any], result: Any
-) -> Replay | None:
+def _replay_of(launch: Any, inputs: list[Any], result: Any) -> Replay | None:
     """None if the launch had operands that were worked out in Python."""
+    run, launched, constant = launch
     if "scale" in launched:
         inputs.insert(1, launched["scale"])
     parts = result if isinstance(result, tuple) else (result,)

@@ -119,7 +119,7 @@ class _Job:
                     kernel.run(tile)
 
     def run_split(self) -> None:
-        """A thread on its own does both phases block by block. A team reduces every part before it finishes any.
+        """A lone thread does both phases block by block. A team reduces every part before it finishes any.
 
         Either way the same pieces merge in the same order.
         """
@@ -196,7 +196,7 @@ class _Job:
 
 
 class _States:
-    """A block's states in memory, each shaped like `example`: one per part and tile, and for part None, merged."""
+    """A block's states in memory, shaped like `example`: per tile and part, and merged as part None."""
 
     def __init__(self, parts: Pointer, totals: Pointer, example: Any) -> None:
         assert sum(value.itemsize for value in leaves(example)) <= STATE_BYTES

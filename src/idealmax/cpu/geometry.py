@@ -22,7 +22,7 @@ TILE_BYTES = 16 * 1024
 CACHED_BYTES = 6 * 2**20
 """A larger array is taken to come from memory."""
 CACHED_RUN_BYTES, RUN_BYTES = 128, 1024
-"""What a block of columns should read in one place: little keeps its panels cached, much lets memory stream."""
+"""What a block of columns reads in one place: little keeps its panels cached, much lets memory stream."""
 TASK_BYTES = 64 * 1024
 """A task is at least this much work, which makes claiming it cheap."""
 THREAD_BYTES = 32 * 1024

@@ -31,7 +31,7 @@ class Kernel:
     """
 
     streams: tuple[str, ...] = ("x",)
-    """The entries that passes load, of those that the call has. The output may take the place of the first."""
+    """The entries that passes load, if the call has them. The output may take the place of the first."""
     roles: ClassVar[dict[str, Role]] = {}
     """The operands that are not read entry by entry, beside those in `ROLES`."""
     splits: ClassVar[bool] = True

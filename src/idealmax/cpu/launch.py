@@ -38,7 +38,7 @@ def operands(scores: Scores) -> Arrays:
     """x and the score options, by the names that kernels know."""
     x, _, scale, _, where, bias, _, _, masked = scores
     arrays = {"x": x}
-    if type(scale) is float:
+    if isinstance(scale, float):
         arrays["scale" if _LOWEST <= scale <= _HIGHEST else "any_scale"] = np.array(scale)
     elif scale is not None:
         arrays["any_scale"] = scale.reshape((1,) * (x.ndim - scale.ndim) + scale.shape)
@@ -52,7 +52,7 @@ def operands(scores: Scores) -> Arrays:
 
 
 def launch(kernel: type[Kernel], scores: Scores, more: Arrays, *flags: str, room: int = 0) -> None:
-    """Run `kernel` on the scores and on `more` operands. x must not be empty. Each thread gets `room` bytes."""
+    """Run `kernel` on a non-empty x, its options and `more` operands. Each thread gets `room` bytes."""
     arrays = operands(scores) | more
     run = _prepared(kernel, scores, arrays, flags, room)
     run(tuple(arrays.values()))

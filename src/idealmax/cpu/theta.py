@@ -75,7 +75,7 @@ class Theta(NamedTuple):
         return theta._replace(odd=odd)
 
     def orient(self, x: Value) -> Value:
-        """The entries as a positive θ would need them: negated for softmin, all 0 for θ = 0. Dead ones stay dead."""
+        """The entries as a positive θ needs them: negated for softmin, 0 for θ = 0. Dead ones stay dead."""
         if (odd := self.odd) is None:
             return x
         return rarely(odd.reorients, lambda: select(x == -INF, x, minimum(odd.ceiling, x) * odd.sign), x)

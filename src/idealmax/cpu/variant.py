@@ -7,7 +7,7 @@ from typing import Any, Generic, Literal, NamedTuple, TypeVar
 from idealmax.cpu.simd import Format
 
 Layout = Literal["rows", "short", "columns"]
-"""Vectors run along each slice (rows), or hold one slice per lane: transposed (short) or as stored (columns)."""
+"""Vectors run along a slice (rows), or hold one per lane: transposed (short) or as stored (columns)."""
 
 Role = Literal["read", "write", "slice", "scalar"]
 """Entries are read or written in passes. Per-slice values are taken and put by position."""
@@ -16,7 +16,7 @@ Access = Literal["unit", "zero", "strided"]
 """How a vector is loaded: whole (and transposed, for short slices), by repeating one element, or gathered."""
 
 STACK_BYTES = 32 * 1024
-"""A thread that needs no more scratch than this has it on its stack, which spares small calls an allocation."""
+"""Up to this much scratch is on a thread's stack, which spares small calls an allocation."""
 
 STATE_BYTES = 112
 """Room for one slice's mergeable state."""
@@ -99,5 +99,5 @@ class Geometry(NamedTuple, Generic[N]):
     states_offset: N
     part_bytes: N
     scratch_bytes: N
-    """Per thread: the panels, the kernel's room, a block's merged states, and its parts' states unless a team shares them."""
+    """Per thread: panels, the kernel's room, merged states, and the parts' states unless they are shared."""
     rank: N

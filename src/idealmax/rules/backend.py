@@ -11,8 +11,8 @@ ORDINARY_SCALES = (2.0**-30, 2.0**30)
 """A θ or temperature in this range needs no care: its two-part product with log2(e) is within float32's."""
 
 LAUNCHES: ContextVar[list[Any] | None] = ContextVar("launches", default=None)
-"""If this holds a list, the compiled backend adds each launch to it: a function that repeats it on a tuple of
-like arrays, those arrays by name, and the names of the ones that follow from the arguments' shapes and types."""
+"""If this holds a list, the compiled backend adds each launch to it: a function that repeats it on a tuple
+of like arrays, those arrays by name, and the names of the ones that are constants."""
 
 
 class Backend(Protocol):
@@ -41,7 +41,7 @@ class Backend(Protocol):
     """
 
     def chunk_state(self, scores: Scores) -> tuple[Array, Array]:
-        """Any axes, kept at length 1: `peak` and `rest` of the mergeable state, for x as a chunk of its slices.
+        """Any axes, kept at length 1: `peak` and `rest` of the mergeable state of x, a chunk.
 
         `peak` is the highest `sign(θ)·(x + bias)`, in type `scores.work`. `rest` is `Σ exp(|θ|·(x − peak))`
         without the peak's own 1, in at least float64. A chunk with no live entry gives (−inf, 0), a NaN one
@@ -49,12 +49,12 @@ class Backend(Protocol):
         """
 
     def normalise_chunk(self, scores: Scores, peak: Array, rest: Array, log: bool) -> Array:
-        """Any axes: `p`, or `logp`, at a chunk of slices whose merged state is given, shaped as above."""
+        """Any axes: `p`, or `logp`, at a chunk of slices whose merged state is given."""
 
     def weighted_logsumexp(self, scores: Scores, b: Array, keepdims: bool, return_sign: bool) -> Array:
-        """Any axes, no score options: `log |Σ b·exp(x)|`, where `b` broadcasts against x and 0 excludes.
+        """Any axes, no options: `log |Σ b·exp(x)|`, where `b` broadcasts against x and 0 excludes.
 
-        With `return_sign`, also the sum's sign: 0 for a sum of 0, NaN for NaN. Without, a negative sum is NaN.
+        With `return_sign`, also the sum's sign, which may be 0 or NaN. Without, a negative sum is NaN.
         """
 
     def top_k(self, scores: Scores, k: int, log: bool) -> tuple[Array, Array]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
@@ -67,12 +69,12 @@ def grad_jacobian(scores: Scores) -> Array:
     (axis,), ndim = scores.axes, scores.x.ndim
     n = scores.x.shape[axis]
 
-    def repeated(array: Array) -> Array:
+    def repeated(array: Any) -> Any:
+        if not isinstance(array, np.ndarray):
+            return array
         return np.moveaxis(array.reshape((1,) * (ndim - array.ndim) + array.shape), axis, -1)[..., None, :]
 
-    y, scale, where = (
-        repeated(a) if isinstance(a, np.ndarray) else a for a in (scores.x, scores.scale, scores.kept)
-    )
+    y, scale, where = map(repeated, (scores.x, scores.scale, scores.kept))
     shape = (*y.shape[:-2], n, n)
     identity = sliding_window_view(np.arange(1 - n, n) == 0, n)[::-1]
     rows = scores._replace(x=np.broadcast_to(y, shape), axes=(ndim,), scale=scale, where=where, masked=None)

@@ -66,7 +66,7 @@ def sample(
     if axis != drawn.ndim - 1:
         arrays = {name: np.moveaxis(array, -1, axis) for name, array in arrays.items()}
     filters = {name: f for name, f in (("top_k", top_k), ("top_p", top_p), ("min_p", min_p)) if f is not None}
-    arrays |= filters | {"draws": np.array(drawn.shape[-1])}
+    arrays |= filters | {"draws": np.array(uniforms.shape[-1])}
     table = table_bytes(n)
     if filters and SHORT < n < 2**31:
         capacity = min(n, MOST_CANDIDATE_BYTES // itemsize)

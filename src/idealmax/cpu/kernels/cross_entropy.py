@@ -43,7 +43,7 @@ class State(NamedTuple):
 class CrossEntropy(Kernel):
     """The operand `index` or the stream `target` gives the target; `weight` has one value per position."""
 
-    streams = ("x", "target", "weight")
+    streams: tuple[str, ...] = ("x", "target", "weight")
     roles: ClassVar[dict[str, Role]] = {"index": "slice", "smoothing": "scalar"}
 
     def _weighted(self, at: Cursor, amount: Value) -> Value:
@@ -64,7 +64,8 @@ class CrossEntropy(Kernel):
 
         reducer = Together(sums if soft else None, sums if smooth else None, Sum(2) if smooth else None)
         mass, (*shares, live) = weigh(self, tile, theta, apart=True, also=(reducer, terms))
-        return State(mass, *(share and Share(*share) for share in shares), live)  # type: ignore[call-arg]
+        soft_share, smooth_share = (share and Share(*share) for share in shares)
+        return State(mass, soft_share, smooth_share, live)
 
     def merge(self, theta: Theta, earlier: State, later: State) -> State:
         merger = Merger.of(self, theta, earlier.mass, later.mass)
@@ -97,8 +98,8 @@ class CrossEntropy(Kernel):
         shift, (kept, spread) = self.shift(theta, state.mass.peak), self._mixture(state)
         log_total = state.mass.log_total(shift)
         loss = self._target(tile, shift, state).loss(log_total)
-        if state.smooth is not None:
-            loss = product(kept, loss) + product(spread, state.smooth.loss(log_total))  # type: ignore[arg-type]
+        if state.smooth is not None and spread is not None:
+            loss = product(kept, loss) + product(spread, state.smooth.loss(log_total))
         tile.put("result", self._unless_ignored(tile, loss + state.mass.spoilage()))
 
 
@@ -113,8 +114,8 @@ class CrossEntropyGradient(CrossEntropy):
     def write(self, tile: Tile, theta: Theta, state: State, own: State | None) -> None:
         kept, spread = self._mixture(state)
         total = kept * self._target(tile, self.shift(theta, state.mass.peak), state).total.rounded()
-        if state.smooth is not None:
-            total = total + spread * state.smooth.total.rounded()  # type: ignore[operator]
+        if state.smooth is not None and spread is not None:
+            total = total + spread * state.smooth.total.rounded()
         p, seed = probabilities(self, theta, state.mass, None), tile.take("seed", self.kind)
         marks = self._marks(tile) if self.has("index") else None
         counted, spoilage = (

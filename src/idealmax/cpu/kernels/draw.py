@@ -18,7 +18,7 @@ _BLOCK = 64
 
 
 def draw_in_lanes(pool: Pool, cut: Cut, least: Value) -> Callable[[Value], Value]:
-    """For short slices: a function from each slice's uniform number to its draw. Weights below `least` are cut."""
+    """For short slices: a function from their uniform numbers to draws. Weights below `least` are cut."""
     tile, zero = pool.tile, cut.quota.full(0)
     sums = Variable((zero, zero))
     for at in tile.scan():

@@ -141,9 +141,8 @@ class Divergence(TwoInputs):
     def conclude(self, tile: Tile, theta: Theta, state: Comparison) -> None:
         if not self.has("result"):
             return
-        ours, theirs = (
-            mass.log_total(shift) for mass, shift in zip(state, self._shifts(theta, state), strict=False)
-        )
+        shifts = self._shifts(theta, state)
+        ours, theirs = state.p.log_total(shifts[0]), state.q.log_total(shifts[1])
         divergence = maximum(0, theirs.plus(ours.scaled(-1)).plus(self._mean_ratio(state)).rounded())
         divergence = select(state.p.peak == -INF, 0, divergence)
         tile.put("result", divergence + state.p.spoilage() + state.q.spoilage())

@@ -32,10 +32,10 @@ class Entry(NamedTuple):
     """Scalars, or a vector of each."""
 
     key: Value
-    index: Value
+    position: Value
 
     def outranks(self, other: Entry) -> Value:
-        return (self.key > other.key) | ((self.key == other.key) & (self.index < other.index))
+        return (self.key > other.key) | ((self.key == other.key) & (self.position < other.position))
 
 
 class Heap:
@@ -55,7 +55,7 @@ class Heap:
     def __setitem__(self, position: Value, entry: Entry) -> None:
         address = self.room + position * ENTRY_BYTES
         address.store(entry.key)
-        (address + 8).store(entry.index)
+        (address + 8).store(entry.position)
 
     def replace_lowest(self, entry: Entry, size: Value) -> None:
         hole = Variable((size.full(1), size > 1))

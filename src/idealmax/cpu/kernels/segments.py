@@ -119,9 +119,8 @@ class Segments(Kernel):
         if not self._runs("entries"):
             return
         peaks, sums = state
-        for first in loop(
-            *((0, peaks.count) if self.has("y") else self._share(tile, peaks.count)), tile.lanes
-        ):
+        start, stop = (0, peaks.count) if self.has("y") else self._share(tile, peaks.count)
+        for first in loop(start, stop, tile.lanes):
             peak, (total, more) = peaks.load(first), self._merged(tile, self._summer(), sums, first)
             if self.logarithmic:
                 mass = Mass(peak, None, TopAndRest(total.top.to(self.kind), self._narrow(total.rest)))
@@ -176,7 +175,7 @@ class SegmentLogSumExp(Segments):
 
 
 class SegmentGradient(Segments):
-    """Of the function that a flag names. For logsumexp, `seeds` has a value per group; else `dy` one per entry."""
+    """Of the function that a flag names: from `seeds` per group for logsumexp, else `dy` per entry."""
 
     stashes = True
     logarithmic = False

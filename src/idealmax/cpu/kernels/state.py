@@ -1,4 +1,4 @@
-"""A slice's state as plain numbers, for callers who hold a slice in chunks and merge the states themselves."""
+"""The state as plain numbers, for callers who hold a slice in chunks and merge their states."""
 
 from __future__ import annotations
 

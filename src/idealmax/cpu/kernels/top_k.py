@@ -45,7 +45,7 @@ class TopK(LogSumExp):
             key = entry.key.widen(tile.lanes)
             value = shift.gap(key, finish) if isinstance(finish, Value) else finish.apply(shift.exp(key))
             tile.put("values", value, rank)
-            tile.put("indices", select(spoiled, rank, entry.index.to("int64")), rank)
+            tile.put("indices", select(spoiled, rank, entry.position.to("int64")), rank)
             if self.has("keys"):
                 tile.put("keys", key, rank)
 
@@ -53,7 +53,7 @@ class TopK(LogSumExp):
 
     def conclude(self, tile: Tile, theta: Theta, state: Mass) -> None:
         report, nothing = self._reporter(tile, theta, state), _First().neutral(tile.zero)
-        last = Variable(Entry(tile.zero.full(INF), nothing.index.full(-1)))
+        last = Variable(Entry(tile.zero.full(INF), nothing.position.full(-1)))
         for rank in loop(0, self.scalars["k"]):
             previous = last.get()
 

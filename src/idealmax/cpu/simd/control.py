@@ -20,7 +20,8 @@ def mapped(function: Callable[..., Any], tree: T, *others: Any) -> T:
         return function(tree, *others)
     if isinstance(tree, tuple):
         items = [mapped(function, *branches) for branches in zip(tree, *others, strict=True)]
-        return getattr(tree, "_make", tuple)(items)
+        make: Any = getattr(tree, "_make", tuple)
+        return make(items)
     return tree
 
 

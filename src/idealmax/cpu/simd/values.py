@@ -251,7 +251,7 @@ def fma(a: Number, b: Number, c: Number) -> Value:
 
 
 def pinned(value: Value) -> Value:
-    """`value`, in registers, past an empty piece of assembly that LLVM cannot move code across or see through.
+    """`value`, passed through an empty piece of assembly that LLVM cannot see through.
 
     That keeps the steps of a transposition as they are written. It also keeps several registers in step:
     LLVM would finish one's chain of operations before it starts the next, and a processor looks too few

@@ -39,9 +39,9 @@ class Panels(Tile):
     def _tiles(cls, block: Block, start: Value, n: Value) -> Iterator[Panels]:
         """The last tile overlaps the one before, so all are full unless the block is narrower than one."""
         lanes = block.variant.lanes
-        count = constant(lanes, "int64") if block.variant.layout == "columns" else minimum(lanes, block.count)
-        for number in loop(0, (block.count + lanes - 1) // lanes):
-            yield cls(block, number, minimum(number * lanes, block.count - count), count, start, n)
+        count = constant(lanes, "int64") if block.variant.layout == "columns" else minimum(lanes, block.size)
+        for number in loop(0, (block.size + lanes - 1) // lanes):
+            yield cls(block, number, minimum(number * lanes, block.size - count), count, start, n)
 
     @classmethod
     def _groups(cls, block: Block, start: Value, n: Value) -> Iterator[tuple[Panels, Value]]:
@@ -194,7 +194,7 @@ class _Cursor(Cursor):
             if operand.access != "unit":
                 continue
             ahead = operand.role == "read"
-            slice_ = tile.block.count if ahead and not variant.split else 0
+            slice_ = tile.block.size if ahead and not variant.split else 0
             if variant.layout == "short":  # its slices usually lie end to end
                 runs, length = [view.at(slice_, 0) + self.first * (tile.lanes * size)], self.lanes * size
             else:

@@ -6,7 +6,19 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Protocol, TypeVar, overload
 
 from idealmax.cpu.reducers import Reducer, Together
-from idealmax.cpu.simd import Pointer, Value, Variable, constant, loop, mapped, minimum, select, split, when
+from idealmax.cpu.simd import (
+    Pointer,
+    Value,
+    Variable,
+    constant,
+    leaves,
+    loop,
+    mapped,
+    minimum,
+    select,
+    split,
+    when,
+)
 from idealmax.cpu.tiles.view import View, scatter
 from idealmax.cpu.variant import Geometry, Variant
 
@@ -26,13 +38,13 @@ class Reader(Protocol):
 
 
 class Block(NamedTuple):
-    """`count` neighbouring slices, which one thread works on at a time."""
+    """`size` neighbouring slices, which one thread works on at a time."""
 
     variant: Variant
     geometry: Geometry[Value]
     reader: Reader
     views: dict[str, View]
-    count: Value
+    size: Value
     scratch: Pointer
     stash: Pointer
     """Where rows keep a value per entry, unless their output can."""
@@ -117,8 +129,8 @@ class Tile:
         """Loop over a block's tiles, whose passes may read streams and write outputs as stated."""
         width = block.geometry.tile_width
         number = Variable(constant(0, "int64"))
-        for first in loop(0, block.count, width):
-            yield cls(block, number.get(), first, minimum(width, block.count - first), start, n)
+        for first in loop(0, block.size, width):
+            yield cls(block, number.get(), first, minimum(width, block.size - first), start, n)
             number.set(number.get() + 1)
 
     def fold(self, reducer: Reducer, step: Callable[[Cursor], Any]) -> Any:
@@ -127,7 +139,7 @@ class Tile:
 
     def each(self, step: Callable[[Cursor], None]) -> None:
         """A pass that only stores."""
-        self.fold(Together(), lambda at: step(at) or ())
+        self.fold(Together(), step)
 
     def scan(self, lanes: int = 0) -> Iterator[Cursor]:
         """A pass in order. Rows must come one to a tile, and only they can take more `lanes` than it has."""
@@ -180,7 +192,7 @@ def accumulate_late(
 
     They are ready by then. Added at once, they would clog the processor's queue while they wait.
     """
-    if not reducer.is_costly:
+    if not reducer.is_costly or not leaves(state.get()):
         for terms in steps:
             accumulate(reducer, state, terms, zero, None)
         return
@@ -192,7 +204,9 @@ def accumulate_late(
 
 
 def accumulate(reducer: Reducer, state: Variable[Any], terms: Any, zero: Value, fresh: Value | None) -> None:
-    """Add a step's terms to `state`, in vectors as wide as `zero`. Lanes that are not `fresh` do not count."""
+    """Add a step's terms to `state`, in vectors as wide as `zero`. Only `fresh` lanes count."""
+    if terms is None:
+        return
     if fresh is not None:
         terms = mapped(lambda term, neutral: select(fresh, term, neutral), terms, reducer.neutral(zero))
     state.set(reducer.add(state.get(), split(terms, zero.lanes)))

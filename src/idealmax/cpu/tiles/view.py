@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from idealmax.cpu.simd import Pointer, Value, vector
+from idealmax.cpu.simd import Pointer, Value, constant, vector
 from idealmax.cpu.variant import Operand
 
 
@@ -26,8 +26,9 @@ class View(NamedTuple):
         address = self.origin + slice_ * self.across
         if not self.operand.nested:
             return address + position * self.along[0][1]
+        rest = position if isinstance(position, Value) else constant(position, "int64")
         for size, stride in self.along:
-            address, position = address + position % size * stride, position // size
+            address, rest = address + rest % size * stride, rest // size
         return address
 
     def load(self, address: Pointer, lanes: int = 0) -> Value:
