@@ -11,6 +11,7 @@ from torch import Tensor, is_grad_enabled
 from torch._C import _is_any_autocast_enabled
 from torch.compiler import is_dynamo_compiling
 
+from idealmax.arrays import shortcuts
 from idealmax.arrays.calls.selection import TopK
 from idealmax.arrays.torch import device, host, operations
 from idealmax.arrays.torch.autograd import is_watched, needs, run
@@ -20,22 +21,20 @@ from idealmax.rules import arguments as checks
 from idealmax.rules.axes import Axis, reduced_axes
 from idealmax.rules.scores import Options
 
-_HALVES = (torch.float16, torch.bfloat16)
+_HALVES = {torch.float16, torch.bfloat16}
+_NUMBERS = {type(None), float, int}
+_CONSTANTS = {*_NUMBERS, bool, str}
 
 
 def core(name: str, x: Tensor, axis: Axis, options: Options, out: Any, flag: bool) -> Any:
     theta, temperature, where, bias, dtype = options
     if out is not None:
         return _into(name, x, axis, options, out, flag)
-    if (
-        theta is temperature is where is bias is dtype is None
-        and not (
-            flag or is_dynamo_compiling() or x.requires_grad or _is_any_autocast_enabled() or is_watched()
-        )
-        and type(x) is Tensor
-        and x.is_cpu
-    ):
-        return host.plain(name, x, axis)
+    if where is bias is dtype is None and _is_simple(x):
+        if theta is temperature is None and not flag:
+            return host.plain(name, x, axis)
+        if type(theta) in _NUMBERS and type(temperature) in _NUMBERS:
+            return host.capped(shortcuts.core, name, host.as_array(x), axis, options, None, flag)
     arguments = (x, axis, theta, temperature, where, bias, _autocast(x) if dtype is None else dtype)
     if name == "logsumexp":
         return _run(name, (*arguments, bool(flag)))
@@ -43,14 +42,20 @@ def core(name: str, x: Tensor, axis: Axis, options: Options, out: Any, flag: boo
         return _run(name, arguments)
     if is_dynamo_compiling() or any(needs(arguments)):
         return _run(name, arguments), _run("logsumexp", (*arguments, False))
-    return (host if operations.is_on_host(x) else device).core(name, x, axis, Options(*arguments[2:]), True)
+    return (host if x.is_cpu else device).core(name, x, axis, Options(*arguments[2:]), True)
 
 
 def family(call: Callable[..., Any], x: Tensor, axis: Axis, options: Options, *own: Any) -> Any:
+    theta, temperature, where, bias, dtype = options
     name = call.__name__
+    if where is bias is dtype is None and name != "sample" and _is_simple(x):
+        for value in (theta, temperature, *own):
+            if type(value) not in _CONSTANTS and (type(value) is not Tensor or value.requires_grad):
+                break
+        else:
+            return host.family(call, x, axis, options, *own)
     if name in ("unary", "forward", "gradient", "grad_from_result"):  # each serves several, and is told which
         name, own = own[0], own[1:]
-    theta, temperature, where, bias, dtype = options
     if dtype is None and not name.startswith("grad_"):
         dtype = _autocast(x)
     arguments = (x, axis, theta, temperature, where, bias, dtype, *own)
@@ -58,6 +63,16 @@ def family(call: Callable[..., Any], x: Tensor, axis: Axis, options: Options, *o
         return _sample(arguments[:-1], arguments[-1])
     result = _run(name, arguments)
     return TopK(*result) if name == "top_k" else result
+
+
+def _is_simple(x: Tensor) -> bool:
+    """Whether x is no more than a NumPy array would be. The commonest calls then skip `run`."""
+    return (
+        type(x) is Tensor
+        and not (is_dynamo_compiling() or x.requires_grad or is_watched())
+        and x.is_cpu
+        and not (x.dtype in _HALVES and _is_any_autocast_enabled())
+    )
 
 
 def _run(name: str, arguments: tuple[Any, ...]) -> Any:
@@ -103,8 +118,8 @@ def _into(name: str, x: Tensor, axis: Axis, options: Options, out: Any, flag: bo
         raise RuntimeError("out cannot carry a gradient; leave it out, or call under torch.no_grad()")
     if any(stride == 0 and length > 1 for stride, length in zip(out.stride(), out.shape, strict=True)):
         raise ValueError("out is expanded, so that its entries share memory; pass out.clone()")
-    if not is_dynamo_compiling() and not needs(arguments)[0] and operations.is_on_host(x):
-        return host.core(name, x, axis, options, flag, out)
+    if not is_dynamo_compiling() and not needs(arguments)[0] and x.is_cpu:
+        return host.core_into(name, x, axis, options, out, flag)
     dtype = result_type(x, None) if options.dtype is None else options.dtype
     result = core(name, x, axis, Options(*options[:-1], dtype), None, flag)
     y = result[0] if isinstance(result, tuple) else result

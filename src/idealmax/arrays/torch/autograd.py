@@ -6,6 +6,7 @@ more than a small softmax. Under a tracer or a `torch.func` transform the regist
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -38,9 +39,9 @@ _SECOND, _WEIGHT = COMMON, COMMON + 1
 
 def is_watched() -> bool:
     """Whether anything but reverse-mode autograd needs to see each operation."""
-    return bool(
+    return (
         _are_functorch_transforms_active()
-        or _len_torch_dispatch_stack()
+        or _len_torch_dispatch_stack() > 0
         or forward_ad._current_level >= 0
         or _is_tracing()
     )
@@ -120,6 +121,7 @@ def _remember(name: str, ctx: Any, inputs: Any, output: Any, forward_too: bool =
     ctx.y_type = y.dtype
     if forward_too:
         ctx.y_shape = y.shape
+        ctx.set_materialize_grads(False)
         ctx.save_for_forward(y if name in FROM_RESULT else None, *saved)
 
 
@@ -134,10 +136,10 @@ def _recall(ctx: Any) -> tuple[list[Any], Tensor | None]:
     return arguments, y
 
 
-def _backward(ctx: Any, dy: Tensor, *_: Any) -> tuple[Tensor | None, ...]:
+def _backward(ctx: Any, dy: Tensor | None, *_: Any) -> tuple[Tensor | None, ...]:
     (arguments, y), wanted = _recall(ctx), ctx.needs_input_grad
-    if ctx.name == "cross_entropy" and wanted[_WEIGHT]:
-        raise RuntimeError("cross_entropy has no gradient for weight; pass weight.detach()")
+    if dy is None:
+        return (None,) * len(wanted)
     only_first_order = not (
         is_grad_enabled() or forward_ad._current_level >= 0 or is_legacy_batchedtensor(dy)
     )
@@ -147,7 +149,7 @@ def _backward(ctx: Any, dy: Tensor, *_: Any) -> tuple[Tensor | None, ...]:
 
 
 def _wants_target(name: str, wanted: Any) -> bool:
-    return name == "cross_entropy" and wanted[_SECOND]
+    return name == "cross_entropy" and (wanted[_SECOND] or wanted[_WEIGHT])
 
 
 def _by_kernels(ctx: Any, arguments: list[Any], y: Any, dy: Tensor, wanted: Any) -> list[Tensor | None]:
@@ -186,7 +188,11 @@ def _kl_by_kernels(common: tuple[Any, ...], y: Any, wanted: Any) -> list[Tensor 
     return [gradient if keep else None for gradient, keep in zip(gradients, wanted, strict=True)]
 
 
-def _by_formulas(ctx: Any, arguments: list[Any], y: Any, dy: Tensor, wanted: Any) -> list[Tensor | None]:
+def _by_formulas(
+    ctx: Any, arguments: list[Any], y: Any, dy: Tensor, wanted: Any, run: Callable[..., Any] = run
+) -> list[Tensor | None]:
+    if ctx.name == "cross_entropy" and wanted[_WEIGHT]:
+        raise RuntimeError("cross_entropy has no gradient for weight; pass weight.detach()")
     name, arguments = ctx.name, operators.typed(ctx.name, arguments)
     at = Point(
         run, name, arguments, y, torch.float64 in (ctx.x_type, ctx.y_type) or not ctx.x_type.is_floating_point
@@ -251,13 +257,19 @@ class _Transformable(Function):
             return None
         arguments, y = _recall(ctx)
         wanted = [tangent is not None and tangent.is_floating_point() for tangent in tangents]
-        if ctx.name == "cross_entropy" and wanted[_WEIGHT]:
-            raise RuntimeError("cross_entropy has no gradient for weight; pass weight.detach()")
+        dy = torch.zeros(ctx.y_shape, dtype=ctx.y_type, device=arguments[X].device)
+        evaluated = []
+
+        def record(*call: Any) -> Any:
+            evaluated.append(run(*call))
+            return evaluated[-1]
 
         def gradients(dy: Tensor) -> list[Tensor]:
-            return [g for g in _by_formulas(ctx, arguments, y, dy, wanted) if g is not None]
+            found = _by_formulas(ctx, arguments, y, dy, wanted, lambda *call: evaluated.pop(0))
+            return [gradient for gradient in found if gradient is not None]
 
-        dy = torch.zeros(ctx.y_shape, dtype=ctx.y_type, device=arguments[X].device)
+        # Inside `vjp` forward mode is on again, so an operation run there would come back here without end.
+        _by_formulas(ctx, arguments, y, dy, wanted, record)
         results, transpose = torch.func.vjp(gradients, dy)[:2]
         given = [tangent for tangent, keep in zip(tangents, wanted, strict=True) if keep]
         (result,) = transpose([tangent.to(like.dtype) for tangent, like in zip(given, results, strict=True)])

@@ -93,8 +93,9 @@ class Point:
         divides = self.temperature is not None
         infinite = self.scale == 0 if divides else self.scale.isinf()
         scale = where(infinite, 1.0, self.scale)
-        limit = values.detach() * (inf if divides else self.scale.detach())
-        return where(infinite, where(values == 0, 0.0, limit), values / scale if divides else values * scale)
+        far = inf if divides else self.scale.detach()
+        limit = where(values > 0, far, where(values < 0, -far, values * 0))
+        return where(infinite, limit, values / scale if divides else values * scale)
 
     def by_scale(self, ds: Tensor, shifts: bool) -> Tensor:
         """Per slice: the gradient for θ, `Σ ds·z`, or for the temperature.
@@ -103,8 +104,10 @@ class Point:
         """
         z = _finite(self.z)
         if not shifts:
-            share = ds.detach().abs()
-            z = _finite(z - self.sum(_finite(share / self.sum(share)) * z.detach()))
+            with torch.no_grad():
+                share = ds.abs()
+                centre = self.sum(_finite(share / self.sum(share)) * z)
+            z = _finite(z - centre)
         total = self.sum(ds * z)
         return total if self.temperature is None else -self.times_theta(self.times_theta(total))
 

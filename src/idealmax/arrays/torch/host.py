@@ -13,11 +13,15 @@ from numpy import from_dlpack, ndarray
 from torch import Tensor, bfloat16, from_numpy, get_num_threads
 from torch.utils.dlpack import to_dlpack
 
-from idealmax.arrays import numpy_library, shortcuts
+from idealmax.arrays import dispatch, shortcuts
 from idealmax.arrays.torch.tensors import other_device, type_name
 from idealmax.rules.axes import Axis
+from idealmax.rules.dtypes import as_float
 from idealmax.rules.scores import Options
 from idealmax.rules.thread_count import CAP
+
+_USUAL = {torch.float16, torch.float32, torch.float64}
+_CONSTANTS = {type(None), bool, int, float, str}
 
 
 class _Loan:
@@ -51,12 +55,9 @@ def as_array(tensor: Tensor) -> Any:
         loan.tensor = tensor.view(torch.int16)
         return from_dlpack(loan).view(_bfloat16())
     loan.tensor = tensor
-    try:
-        return from_dlpack(loan)
-    except (BufferError, RuntimeError) as error:
-        raise TypeError(
-            f"cannot read a tensor of type {tensor.dtype} and layout {tensor.layout}; pass a dense, real one"
-        ) from error
+    if tensor.dtype not in _USUAL and (tensor.is_floating_point() or tensor.is_complex()):
+        as_float(type_name(tensor.dtype), "a tensor")
+    return from_dlpack(loan)
 
 
 def as_tensor(result: Any) -> Any:
@@ -72,14 +73,16 @@ def as_tensor(result: Any) -> Any:
 
 
 def _arrays(values: Any) -> list[Any]:
-    return [as_array(v) if v is not None and isinstance(v, Tensor) else v for v in values]
+    return [v if type(v) in _CONSTANTS or not isinstance(v, Tensor) else as_array(v) for v in values]
 
 
 def _options(options: Options) -> Options:
-    *scores, dtype = _arrays(options)
+    theta, temperature, where, bias, dtype = options
+    if where is bias is dtype is None and type(theta) in _CONSTANTS and type(temperature) in _CONSTANTS:
+        return options
     if dtype is not None and (dtype := type_name(dtype)) == "bfloat16":
         _bfloat16()
-    return tuple.__new__(Options, (*scores, dtype))
+    return tuple.__new__(Options, _arrays((theta, temperature, where, bias, dtype)))
 
 
 def _writeable(out: Tensor) -> Any:
@@ -88,33 +91,41 @@ def _writeable(out: Tensor) -> Any:
     return out.detach().numpy()
 
 
+def capped(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call a function of NumPy arrays within PyTorch's thread count, and make tensors of its results."""
+    token = CAP.set(get_num_threads())
+    try:
+        return as_tensor(function(*arguments))
+    finally:
+        CAP.reset(token)
+
+
 def plain(name: str, x: Tensor, axis: Axis) -> Any:
+    """A core function without options. The usual case is spelt out, since calls are much of its time."""
+    if x.dtype not in _USUAL or x.is_neg() or x._is_zerotensor():
+        return capped(shortcuts.plain, name, as_array(x), axis)
+    loan: Any = _Loan()
+    loan.tensor = x
     token = CAP.set(get_num_threads())
     try:
-        return as_tensor(shortcuts.plain(name, as_array(x), axis))
+        result = shortcuts.plain(name, from_dlpack(loan), axis)
     finally:
         CAP.reset(token)
+    return from_numpy(result) if type(result) is ndarray else as_tensor(result)
 
 
-def core(name: str, x: Tensor, axis: Axis, options: Options, flag: bool, out: Tensor | None = None) -> Any:
-    token = CAP.set(get_num_threads())
-    try:
-        if out is None:
-            return as_tensor(shortcuts.core(name, as_array(x), axis, _options(options), None, flag))
-        target = _writeable(out)
-        array = target if out is x else as_array(x)
-        result = shortcuts.core(name, array, axis, _options(options), target, flag)
-    finally:
-        CAP.reset(token)
+def core(name: str, x: Tensor, axis: Axis, options: Options, flag: bool) -> Any:
+    return capped(shortcuts.core, name, as_array(x), axis, _options(options), None, flag)
+
+
+def core_into(name: str, x: Tensor, axis: Axis, options: Options, out: Tensor, flag: bool) -> Any:
+    target = _writeable(out)
+    result = capped(
+        shortcuts.core, name, target if out is x else as_array(x), axis, _options(options), target, flag
+    )
     torch.autograd.graph.increment_version(out)
-    return (out, as_tensor(result[1])) if isinstance(result, tuple) else out
+    return (out, result[1]) if isinstance(result, tuple) else out
 
 
 def family(call: Callable[..., Any], x: Tensor, axis: Axis, options: Options, *arguments: Any) -> Any:
-    token = CAP.set(get_num_threads())
-    try:
-        return as_tensor(
-            numpy_library.family(call, as_array(x), axis, _options(options), *_arrays(arguments))
-        )
-    finally:
-        CAP.reset(token)
+    return capped(dispatch.family, call, as_array(x), axis, _options(options), *_arrays(arguments))

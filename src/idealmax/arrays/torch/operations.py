@@ -68,24 +68,19 @@ OPERATIONS = {
 _COMMON = ("Tensor x", "int[] axis", "Tensor? theta", "Tensor? temperature", "Tensor? where", "Tensor? bias")
 PARAMETERS = {name: (*_COMMON, "ScalarType? dtype", *op.own) for name, op in OPERATIONS.items()}
 NAMES = {name: tuple(p.split()[1] for p in parameters) for name, parameters in PARAMETERS.items()}
+_NO_OPTIONS = Options()
 
 
 def compute(name: str, arguments: Any) -> Any:
     """Run an operation on tensors that hold their values, out of autograd's sight."""
     x, axis, theta, temperature, where, bias, dtype, *own = arguments
     call, _, _, takes_name = OPERATIONS[name]
-    options: Any = (theta, temperature, where, bias, dtype)
-    flag = call is None and own == [True]
-    if is_on_host(x):
-        if call is None and theta is temperature is where is bias is dtype is None and not flag:
-            return host.plain(name, x, axis)
-        place: Any = host
-    else:
-        place, options = device, Options(*options)
+    place: Any = host if x.is_cpu else device
+    flag, options = call is None and own == [True], _NO_OPTIONS
+    if not (theta is temperature is where is bias is dtype is None):
+        options = Options(theta, temperature, where, bias, dtype)
+    elif call is None and place is host and not flag:
+        return host.plain(name, x, axis)
     if call is None:
         return place.core(name, x, axis, options, flag)
     return place.family(call, x, axis, options, *((name, *own) if takes_name else own))
-
-
-def is_on_host(x: Any) -> bool:
-    return x.is_cpu

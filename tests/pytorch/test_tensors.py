@@ -1,0 +1,191 @@
+"""Values, memory, threads and errors for tensors that need no gradient, and other devices."""
+
+import threading
+import tracemalloc
+
+import numpy as np
+import pytest
+import reference
+import torch
+from edge_table import RUNS
+from pytorch.calls import CALLS, INDEX, KEPT, OTHER, normal, to_array, to_tensor
+from torch.testing import assert_close
+
+import idealmax
+from idealmax.arrays.calls import losses, segments, selection
+from idealmax.arrays.torch import device, host
+from idealmax.rules import thread_count
+from idealmax.rules.scores import Options
+
+each_call = pytest.mark.parametrize("name", CALLS)
+
+
+@pytest.mark.parametrize("dtype", reference.DTYPES)
+def test_edge_table(dtype):
+    """Every case gets all three options and five entries, so that one kernel serves most of them."""
+    for case in (case for case, wanted in RUNS if wanted == dtype):
+        n, padding = len(case.x), 5 - len(case.x) if case.x else 0
+        x = to_tensor(np.array(case.x + [-np.inf] * padding, dtype))
+        scale = "temperature" if "temperature" in case.options else "theta"
+        options = {
+            scale: torch.tensor([case.options.get(scale, 1.0)], dtype=torch.float64),
+            "where": torch.tensor(case.options.get("where", [True] * n) + [True] * padding, dtype=torch.bool),
+            "bias": to_tensor(np.array(case.options.get("bias", [0] * n) + [0] * padding, dtype)),
+        }
+        try:
+            for name in reference.FUNCTIONS:
+                y = getattr(idealmax, name)(x, **options)
+                assert y.dtype == x.dtype
+                reference.check_digits(to_array(y[:n] if y.ndim else y), getattr(case, name))
+        except AssertionError as error:
+            error.add_note(case.name)
+            raise
+
+
+@each_call
+def test_a_tensor_gives_its_array_s_bits(name):
+    x = normal(3, 5)
+    assert torch.equal(CALLS[name](x), torch.as_tensor(CALLS[name](x.numpy())))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_nothing_is_copied(dtype):
+    x = normal(1000, 1000, dtype=dtype)
+    idealmax.softmax(x)
+    tracemalloc.start()
+    y = idealmax.softmax(x)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert y.nbytes <= peak < 1.3 * y.nbytes
+    assert host.as_array(x.T).ctypes.data == x.data_ptr()
+
+
+def test_the_input_can_still_be_resized():
+    idealmax.softmax(x := normal(3, 5))
+    assert x.resize_(100).shape == (100,)
+
+
+def test_views_whose_memory_is_not_their_values():
+    x = normal(3, 5)
+    assert_close(idealmax.softmax(torch.complex(x, x).conj().imag), (-x).softmax(-1))
+    assert_close(idealmax.softmax(x[0].expand(3, 5)), x[0].expand(3, 5).softmax(-1))
+
+
+def test_types_of_results():
+    x = normal(3, 5)
+    assert idealmax.softmax(torch.arange(5)).dtype == torch.float64
+    assert idealmax.logsumexp(x[0]).shape == ()
+    assert idealmax.softmax(torch.empty(2, 0)).shape == (2, 0)
+    assert idealmax.top_k(x, 2).indices.tolist() == x.topk(2).indices.tolist()
+    assert_close(idealmax.softmax(x, return_logsumexp=True), (x.softmax(-1), x.logsumexp(-1)))
+    with torch.inference_mode():
+        assert_close(idealmax.softmax(torch.nn.Parameter(x)), x.softmax(-1))
+
+
+def test_out():
+    x, wanted = normal(3, 5), normal(3, 5).softmax(-1)
+    assert idealmax.softmax(x, out=x) is x
+    assert_close(x, wanted)
+    for out, error, message in (
+        (np.empty((3, 5)), TypeError, "out must be a tensor"),
+        (torch.empty(3, 5), TypeError, "out has type"),
+        (x[:2], ValueError, "out has shape"),
+        (x[0].expand(3, 5), ValueError, "out is expanded"),
+        (x.to("meta"), ValueError, "device meta"),
+    ):
+        with pytest.raises(error, match=message):
+            idealmax.softmax(x, out=out)
+
+
+def test_errors():
+    x = normal(3, 5)
+    with pytest.raises(TypeError, match="complex128"):
+        idealmax.softmax(torch.complex(x, x))
+    with pytest.raises(TypeError, match="float8"):
+        idealmax.softmax(x.to(torch.float8_e5m2))
+    with pytest.raises(TypeError, match="dtype must be a floating type"):
+        idealmax.softmax(x, dtype=torch.int32)
+    with pytest.raises(ValueError, match="temperature must not be negative"):
+        idealmax.softmax(x, temperature=torch.tensor(-1.0))
+    with pytest.raises(IndexError, match="target holds 5"):
+        idealmax.cross_entropy(x, INDEX + 1)
+    for logits, bias in ((x, x.to("meta")), (x.to("meta"), x)):
+        with pytest.raises(ValueError, match=r"move it with \.to"):
+            idealmax.softmax(logits, bias=bias)
+
+
+def test_sampling_follows_pytorch_s_seed_or_numpy_s():
+    x = normal(3, 5)
+
+    def seeded():
+        torch.manual_seed(0)
+        return idealmax.sample(x, size=50)
+
+    assert torch.equal(seeded(), seeded())
+    assert not torch.equal(seeded(), idealmax.sample(x, size=50))
+    assert torch.equal(seeded(), idealmax.sample(x, size=50, rng=torch.Generator().manual_seed(0)))
+    assert idealmax.sample(x, size=50, rng=7).tolist() == idealmax.sample(x.numpy(), size=50, rng=7).tolist()
+
+
+def test_calls_stay_within_pytorch_s_thread_count(monkeypatch):
+    seen, before = [], torch.get_num_threads()
+    monkeypatch.setattr(thread_count, "_count", 3)
+    for name in ("plain", "core"):
+        monkeypatch.setattr(
+            host.shortcuts, name, lambda *_: seen.append(thread_count.allowed_threads()) or 0.0
+        )
+    torch.set_num_threads(1)
+    try:
+        idealmax.softmax(normal(5))
+        idealmax.softmax(normal(5), theta=2)
+    finally:
+        torch.set_num_threads(before)
+    assert seen == [1, 1]
+    assert thread_count.allowed_threads() == 3
+
+
+def test_a_cap_belongs_to_its_thread(monkeypatch):
+    monkeypatch.setattr(thread_count, "_count", 3)
+    seen = []
+    with thread_count.at_most(2), thread_count.at_most(5):
+        other = threading.Thread(target=lambda: seen.append(thread_count.allowed_threads()))
+        other.start()
+        other.join()
+        assert (thread_count.allowed_threads(), idealmax.get_num_threads(), seen) == (2, 3, [3])
+
+
+@each_call
+def test_another_device_is_never_read(name):
+    """A meta tensor has no values, so that anything which would wait for a device raises."""
+    x = torch.empty(3, 5, dtype=torch.bfloat16, device="meta", requires_grad=True)
+    theta = torch.empty(3, 1, device="meta")
+    y = CALLS[name](x, theta=theta, where=KEPT.tolist())
+    (dx,) = torch.autograd.grad(y, x, torch.empty_like(y))
+    assert (y.device, y.shape) == (x.device, CALLS[name](normal(3, 5)).shape)
+    assert (dx.device, dx.dtype) == (x.device, x.dtype)
+
+
+@each_call
+def test_the_way_for_other_devices_gives_the_same_values(name, monkeypatch):
+    def both():
+        y = CALLS[name](x := normal(3, 5).requires_grad_())
+        return y, torch.autograd.grad(y, x, normal(*y.shape))
+
+    wanted = both()
+    monkeypatch.setattr(host, "plain", lambda name, x, axis: device.core(name, x, axis, Options(), False))
+    monkeypatch.setattr(host, "family", device.family)
+    assert_close(both(), wanted)
+
+
+@pytest.mark.parametrize(
+    ("call", "arguments", "message"),
+    [
+        (losses.log_prob, (INDEX - 1,), "index is out of range"),
+        (losses.cross_entropy, (INDEX + 1, None, -100, 0.0, "mean"), "target is out of range"),
+        (segments.forward, ("segment_softmax", torch.arange(5), 4), "segment_ids is out of range"),
+        (selection.sample, (None, None, 1.5, None, 0), "between 0 and 1"),
+    ],
+)
+def test_other_devices_check_ranges_themselves(call, arguments, message):
+    with pytest.raises(RuntimeError, match=message):
+        device.family(call, OTHER, -1, Options(), *arguments)
