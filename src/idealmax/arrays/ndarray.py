@@ -38,10 +38,10 @@ def unwrap(x: Any, axis: Axis, options: Options) -> Scores:
     if theta is not None or temperature is not None:
         scale = _unwrap_scale(*given_scale(options), x.shape, axes)
     if where is not None:
-        where = np.asarray(where)
+        where = eager(where)
         check_where(name_of(where.dtype), where.shape, x.shape)
     if bias is not None:
-        bias = np.asarray(bias)
+        bias = eager(bias)
         check_bias(name_of(bias.dtype), bias.shape, x.shape)
     return tuple.__new__(Scores, (x, axes, scale, temperature is not None, where, bias, work, result, masked))
 
@@ -50,6 +50,13 @@ def unwrap(x: Any, axis: Axis, options: Options) -> Scores:
 def _types(own: np.dtype[Any], requested: str | None) -> tuple[str, str]:
     result = dtypes.result_type(own.name, requested)
     return dtypes.working_type(own.name, result), result
+
+
+def eager(argument: Any) -> NDArray[Any]:
+    """`np.asarray`, which must not compute a lazy array."""
+    if type(argument) is not np.ndarray and getattr(argument, "__dask_graph__", lambda: None)() is not None:
+        raise TypeError("an argument is lazy but x is not; compute it, or pass dask.array.asarray(x)")
+    return np.asarray(argument)
 
 
 def _as_array(x: Any) -> NDArray[Any]:
@@ -69,7 +76,7 @@ def _requested_type(dtype: Any) -> str:
 
 def _unwrap_scale(name: str, scale: Any, shape: Shape, axes: tuple[int, ...]) -> float | NDArray[np.float64]:
     if type(scale) is not float and not isinstance(scale, Real):
-        scale = np.asarray(scale)
+        scale = eager(scale)
         check_scale_array(name, name_of(scale.dtype), scale.shape, shape, axes)
         if scale.ndim:
             scale = scale.astype(np.float64, copy=False)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from idealmax.arrays.ndarray import backend, core, unwrap
+from idealmax.arrays.ndarray import backend, core, eager, unwrap
 from idealmax.rules.axes import Axis, Shape
 from idealmax.rules.numpy_types import name_of, named
 from idealmax.rules.scores import Options
@@ -24,7 +24,7 @@ class _NumPy:
 
     def adopt(self, value: Any, like: Any) -> tuple[NDArray[Any], str, NDArray[np.bool] | None]:
         unmasked = ~value.mask if type(value) is not np.ndarray and np.ma.is_masked(value) else None
-        array = np.asarray(value)
+        array = eager(value)
         return array, name_of(array.dtype), unmasked
 
     def dense(self, array: NDArray[Any], type_name: str, shape: Shape) -> NDArray[Any]:
