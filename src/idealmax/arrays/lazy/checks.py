@@ -61,9 +61,9 @@ def check_call(scores: Scores, call: Call) -> Scores:
         given["reduction"] = "none"
     if is_dask_collection(call.arguments.get("target")):
         given["ignore_index"] = -1 - abs(arguments.integer("ignore_index", given["ignore_index"]))
-    if call.name.endswith("segment_logsumexp") and given["num_segments"] is None:
-        if is_dask_collection(call.arguments["segment_ids"]):
-            raise ValueError("num_segments is needed, since segment_ids is lazy")
+    lazy_ids = is_dask_collection(call.arguments.get("segment_ids"))
+    if lazy_ids and call.name.endswith("segment_logsumexp") and given["num_segments"] is None:
+        raise ValueError("num_segments is needed, since segment_ids is lazy")
     try:
         call.function(_Rehearsal(), scores, *given.values())
     except _Passed as passed:

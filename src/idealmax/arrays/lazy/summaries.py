@@ -23,7 +23,7 @@ from idealmax.rules.scores import Scores
 Summary = dict[str, Array]
 Axes = tuple[int, ...]
 Merge = Callable[[Summary, Summary, Axes, Theta], Summary]
-"""From the parts, side by side along the axes, and the state of the whole: the rest of the whole's summary."""
+"""From the parts, side by side along the axes, and the whole's state: the rest of the whole's summary."""
 
 
 def state_of(summary: Summary, suffix: str = "") -> State:
@@ -116,7 +116,7 @@ def merge_divergence(parts: Summary, whole: Summary, axes: Axes, theta: Theta) -
 
 def _entries(scores: Scores, indices: Array) -> Array:
     """`portable.load` at `indices` along the axis alone."""
-    picked = {
+    picked: dict[str, Any] = {
         name: np.take_along_axis(np.broadcast_to(array, scores.x.shape), indices, scores.axes[0])
         for name in ("x", "where", "bias", "masked")
         if (array := getattr(scores, name)) is not None
@@ -149,5 +149,5 @@ def merge_leaders(parts: Summary, whole: Summary, axes: Axes, theta: Theta, k: i
     rank = np.where(theta.zero & (entries > -inf), 0, entries)
     order = np.argsort(-rank, axis, stable=True)[(slice(None),) * axis + (slice(k),)]
     entries, indices = (np.take_along_axis(parts[name], order, axis) for name in ("entries", "indices"))
-    first = np.indices(order.shape, sparse=True)[axis]
+    first: Array = np.indices(order.shape, sparse=True)[axis]
     return {"entries": entries, "indices": np.where(np.isnan(whole["peak"]), first, indices)}
