@@ -1,5 +1,7 @@
 import pytest
 
+from idealmax.rules.scores import Options
+
 torch = pytest.importorskip("torch")
 
 
@@ -10,3 +12,15 @@ def one_thread():
     torch.set_num_threads(1)
     yield
     torch.set_num_threads(before)
+
+
+@pytest.fixture
+def portable(monkeypatch):
+    """Send CPU tensors the way of other devices. It also spares a test of derivatives a kernel per option."""
+    from idealmax.arrays.torch import device, host
+
+    def core(name, x, axis, options=(None,) * 5, flag=False):
+        return device.core(name, x, axis, Options(*options), flag)
+
+    for name, function in (("plain", core), ("core", core), ("family", device.family)):
+        monkeypatch.setattr(host, name, function)

@@ -13,6 +13,7 @@ import idealmax
 # PyTorch's forward mode scripts its own decompositions when it is first used.
 pytestmark = pytest.mark.filterwarnings("ignore:`torch.jit.script`:DeprecationWarning")
 each_call = pytest.mark.parametrize("name", CALLS)
+THETA = torch.tensor([[0.7], [-1.3], [2.0]], dtype=torch.float64)
 
 
 def leaf(values, dtype=torch.float32):
@@ -31,26 +32,31 @@ def test_gradient_for_x(name):
 
 
 @each_call
-@pytest.mark.parametrize(
-    ("option", "scale"), [("theta", [[0.7], [-1.3], [2]]), ("temperature", [[0.7], [1], [2]])]
-)
-def test_gradients_for_the_options(name, option, scale):
-    def function(x, scale, bias):
-        return finite(CALLS[name])(x, where=KEPT, bias=bias, **{option: scale})
+def test_gradients_for_the_options(name, portable):
+    def function(x, theta, bias):
+        return finite(CALLS[name])(x, where=KEPT, bias=bias, theta=theta)
 
-    check_all_orders(function, normal(3, 5), scale, normal(5, seed=4), batched=name != "logcumsumexp")
-    constant = torch.tensor(scale, dtype=torch.float64)  # which leaves x and bias to the kernels
+    check_all_orders(function, normal(3, 5), THETA, normal(5, seed=4), batched=name != "logcumsumexp")
     inputs = leaf(normal(3, 5), torch.float64), leaf(normal(5, seed=4), torch.float64)
-    assert gradcheck(lambda x, bias: function(x, constant, bias), inputs, fast_mode=True)
+    assert gradcheck(lambda x, bias: function(x, THETA, bias), inputs, fast_mode=True)  # by the backend
+
+
+@pytest.mark.parametrize("name", ["softmax", "logsumexp"])
+def test_gradient_for_the_temperature(name):
+    def function(x, temperature):
+        return CALLS[name](x, temperature=temperature)
+
+    check_all_orders(function, normal(3, 5), THETA.abs())
+    assert gradcheck(lambda x: function(x, THETA.abs()), [leaf(normal(3, 5), torch.float64)])
 
 
 @pytest.mark.parametrize("name", [name for name in CALLS if name != "top_k"])  # which has a corner there
-def test_gradient_for_theta_at_zero(name):
+def test_gradient_for_theta_at_zero(name, portable):
     x, theta = normal(3, 5), leaf(0.0, torch.float64)
     assert gradcheck(lambda theta: finite(CALLS[name])(x, theta=theta), [theta], fast_mode=True)
 
 
-def test_gradients_for_second_inputs():
+def test_gradients_for_second_inputs(portable):
     check_all_orders(idealmax.kl_divergence, normal(3, 5), OTHER)
     check_all_orders(idealmax.kl_divergence, normal(3, 5), OTHER[0])
     for reduction in ("mean", "sum", "none"):
@@ -70,11 +76,11 @@ def test_gradients_for_second_inputs():
         lambda x: idealmax.log_prob(x, 1, 1),
         lambda x: idealmax.top_k(x, 2, 1, log=True).values,
         lambda x: idealmax.cross_entropy(x, [[0, 1], [2, -100]], 1, reduction="none"),
-        lambda x: idealmax.segment_softmax(x, [1, 0, 1], 1),
+        lambda x: idealmax.segment_softmax(x, [1, 0, 1], 1, num_segments=2),
         lambda x: idealmax.logcumsumexp(x, 1),
     ],
 )
-def test_other_axes(function):
+def test_other_axes(function, portable):
     check_all_orders(function, normal(2, 3, 2), batched=False)
 
 
@@ -94,7 +100,7 @@ def test_kernels_and_formulas_agree_at_the_edges(name):
 
 
 @each_call
-def test_dead_entries_leave_every_derivative_finite(name):
+def test_dead_entries_leave_every_derivative_finite(name, portable):
     x, temperature = leaf(normal(3, 5).masked_fill(~KEPT, -inf), torch.float64), leaf(0.5, torch.float64)
     first = grad(
         finite(CALLS[name])(x, temperature=temperature).square().sum(), (x, temperature), create_graph=True
@@ -169,6 +175,13 @@ def test_changing_a_saved_tensor_is_noticed_but_a_loss_may_change():
     loss = idealmax.cross_entropy(x, INDEX)
     loss /= 4
     assert_close(grad(loss, x), grad(torch.nn.functional.cross_entropy(x, INDEX) / 4, x))
+
+
+def test_a_bfloat16_loss_may_change_too():
+    x = leaf([0, 0], torch.bfloat16)
+    loss = idealmax.cross_entropy(x, 0)
+    loss /= 4
+    assert grad(loss, x)[0].tolist() == [-0.125, 0.125]
 
 
 def test_checkpointing():

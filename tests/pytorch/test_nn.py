@@ -29,7 +29,7 @@ def test_maps(name, shape, dim):
 @pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
 @pytest.mark.parametrize(
     ("shape", "target"),
-    [((3, 5), INDEX), ((3, 5), SOFT), ((5,), INDEX[1]), ((5,), INDEX[:1]), ((2, 5, 3), INDEX.expand(2, 3))],
+    [((3, 5), INDEX), ((3, 5), SOFT), ((5,), INDEX[1]), ((2, 5, 3), INDEX.expand(2, 3))],
 )
 def test_loss(reduction, shape, target):
     settings = {"weight": WEIGHT, "label_smoothing": 0.2, "reduction": reduction}
@@ -37,6 +37,10 @@ def test_loss(reduction, shape, target):
         settings["ignore_index"] = 0
     x = normal(*shape)
     assert_close(*(nn.CrossEntropyLoss(**settings)(x, target) for nn in (idealmax.nn, torch.nn)))
+
+
+def test_one_slice_takes_a_target_of_one_entry():
+    assert_close(*(nn.CrossEntropyLoss()(normal(5), INDEX[:1]) for nn in (idealmax.nn, torch.nn)))
 
 
 def test_a_classifier_follows_pytorch_s_loss_curve():

@@ -166,14 +166,13 @@ def test_another_device_is_never_read(name):
 
 
 @each_call
-def test_the_way_for_other_devices_gives_the_same_values(name, monkeypatch):
+def test_the_way_for_other_devices_gives_the_same_values(name, request):
     def both():
         y = CALLS[name](x := normal(3, 5).requires_grad_())
         return y, torch.autograd.grad(y, x, normal(*y.shape))
 
     wanted = both()
-    monkeypatch.setattr(host, "plain", lambda name, x, axis: device.core(name, x, axis, Options(), False))
-    monkeypatch.setattr(host, "family", device.family)
+    request.getfixturevalue("portable")
     assert_close(both(), wanted)
 
 

@@ -49,7 +49,7 @@ def one_by_one(function, *batches):
 
 
 @each_call
-def test_vmap(name):
+def test_vmap(name, portable):
     function, x = finite(CALLS[name]), normal(4, 3, 5)
     assert_close(vmap(function, 1)(x.movedim(0, 1)), one_by_one(function, x))
 
@@ -61,7 +61,7 @@ def test_vmap(name):
 
 
 @each_call
-def test_gradients_through_vmap(name):
+def test_gradients_through_vmap(name, portable):
     def total(x):
         return finite(CALLS[name])(x).square().sum()
 
@@ -84,7 +84,7 @@ def test_gradients_through_vmap(name):
         (lambda x, dy: idealmax.grad.cross_entropy(x, INDEX, dy=dy)[1], normal(2)),
     ],
 )
-def test_vmap_over_another_argument(function, batch):
+def test_vmap_over_another_argument(function, batch, portable):
     function = partial(function, normal(3, 5))
     assert_close(vmap(function)(batch), one_by_one(function, batch))
 

@@ -53,8 +53,8 @@ class Space:
         return self.xp.astype(array, self.dtype if name is None else self.type_named(name), copy=False)
 
     def number(self, value: Any) -> Array:
-        """A Python number as a 0-d array."""
-        return self.xp.asarray(value, dtype=self.dtype, device=self.device)
+        """A Python number as a 0-d array. Filling one, unlike copying one, does not wait for a GPU."""
+        return self.full((), value)
 
     def floats(self, value: Any) -> Array:
         """A Python number or an array, in the type of the arithmetic."""

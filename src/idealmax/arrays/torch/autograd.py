@@ -1,7 +1,7 @@
 """Run an operation so that autograd, and whatever else is watching, can follow it.
 
-In plain eager mode a light `Function` calls the kernels itself, since a trip through PyTorch's dispatcher costs
-more than a small softmax. Under a tracer or a `torch.func` transform the registered operator runs instead.
+In plain eager mode a light `Function` calls the kernels itself, since PyTorch's dispatcher costs more than a
+small softmax. Under a tracer or a `torch.func` transform the registered operator runs instead.
 """
 
 from __future__ import annotations
@@ -23,7 +23,6 @@ from idealmax.arrays.torch.operations import (
     AXIS,
     BIAS,
     COMMON,
-    DTYPE,
     FROM_RESULT,
     OPERATIONS,
     TEMPERATURE,
@@ -31,6 +30,7 @@ from idealmax.arrays.torch.operations import (
     X,
     compute,
 )
+from idealmax.arrays.torch.tensors import adopt
 from idealmax.rules import arguments as checks
 
 ORDINARY = (Tensor, torch.nn.Parameter)
@@ -153,7 +153,8 @@ def _wants_target(name: str, wanted: Any) -> bool:
 
 
 def _by_kernels(ctx: Any, arguments: list[Any], y: Any, dy: Tensor, wanted: Any) -> list[Tensor | None]:
-    name, gradients = ctx.name, [None] * len(wanted)
+    name = ctx.name
+    gradients: list[Tensor | None] = [None] * len(wanted)
     x, axis, theta, temperature, where, bias, dtype, *own = arguments
     dtype = None  # or the gradient's type, where x's does not suit it
     if ctx.y_type is not ctx.x_type or wanted[BIAS]:
@@ -165,7 +166,12 @@ def _by_kernels(ctx: Any, arguments: list[Any], y: Any, dy: Tensor, wanted: Any)
     common = (x if y is None else y, axis, theta, temperature, where, bias, dtype, dy)
     if name == "kl_divergence":
         return _kl_by_kernels(common, own[0], wanted)
-    dx = run("grad_" + name, (*common, *own))
+    if type(ctx) is not _Eager._backward_cls or type(dy) is not Tensor or is_watched():
+        dx = run("grad_" + name, (*common, *own))
+    elif name == "cross_entropy" and dy.is_cpu and not dy.ndim:  # a number takes fewer checks
+        dx = compute("grad_cross_entropy", (*common[:-1], dy.item(), *own))
+    else:
+        dx = compute("grad_" + name, (*common, *own))
     if name == "cross_entropy":
         dx = dx[1]
     if wanted[X]:
@@ -180,7 +186,7 @@ def _kl_by_kernels(common: tuple[Any, ...], y: Any, wanted: Any) -> list[Tensor 
     if wanted[X] or wanted[BIAS]:
         gradients[X] = run("grad_kl_divergence", (*common, y, False, "x"))
     if wanted[_SECOND] or wanted[BIAS]:
-        y = operators.adopt(y, common[X])
+        y = adopt(y, common[X])
         by_y = run("grad_kl_divergence", (*common, y.expand_as(common[X]), True, "y"))
         gradients[_SECOND] = by_y.sum_to_size(y.shape)
         if wanted[BIAS]:
@@ -227,7 +233,7 @@ class _Eager(Function):
     backward = staticmethod(_backward)
 
 
-_apply_eager = super(Function, _Eager).apply  # type: ignore[misc]  # `Function.apply` only adds `torch.func`
+_apply_eager = super(Function, _Eager).apply  # `Function.apply` only adds `torch.func`
 
 
 class _Axes(tuple[int, ...]):

@@ -1,6 +1,6 @@
 """Each function's gradient for the scores `s = θ·(x + bias)`, in operations that autograd can follow.
 
-The kernels give the first derivative for x. All else comes from here: that for θ, higher orders, forward mode.
+The kernels give the first derivative for x. That for θ, higher orders and forward mode come from here.
 """
 
 from __future__ import annotations
@@ -199,7 +199,7 @@ def _cross_entropy(
 
 
 def _segment_sum(at: Point, terms: Tensor, ids: Tensor) -> Tensor:
-    """At each position, its segment's sum. The ids' ranks stand for them, so that their range need not be read."""
+    """At each position, its segment's sum. Ranks stand for the ids, whose range may be unknown."""
     ranks = (ids := ids.long().contiguous()).sort().values
     ranks = torch.searchsorted(ranks, ids)
     return torch.zeros_like(terms).index_add(at.axes[0], ranks, terms).index_select(at.axes[0], ranks)
@@ -221,7 +221,7 @@ def _segment_logsumexp(at: Point, dy: Tensor, ids: Tensor, count: Any) -> Tensor
 
 
 def _logcumsumexp(at: Point, dy: Tensor) -> Tensor:
-    """Two linear recurrences, each in units of the running peak: the sums forward, and `dy` over them back."""
+    """Two linear recurrences in units of the running peak: the sums forward, and `dy` over them back."""
     (axis,), z = at.axes, at.z
     if not z.shape[axis]:
         return dy

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from numpy import from_dlpack, ndarray
 from torch import Tensor, bfloat16, from_numpy, get_num_threads
-from torch.utils.dlpack import to_dlpack
+from torch._C import _to_dlpack
 
 from idealmax.arrays import dispatch, shortcuts
 from idealmax.arrays.torch.tensors import other_device, type_name
@@ -31,7 +31,7 @@ class _Loan:
     tensor: Tensor
 
     def __dlpack__(self, dl_device: Any = None, copy: Any = None, max_version: Any = None) -> Any:
-        return to_dlpack(self.tensor)
+        return _to_dlpack(self.tensor)
 
 
 @cache

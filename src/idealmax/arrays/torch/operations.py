@@ -1,7 +1,7 @@
 """Every function as an operation with a name, flat arguments and known result shapes.
 
-An operation takes `(x, axis, theta, temperature, where, bias, dtype, *own)`, where `own` is what its function
-in `arrays.calls` takes after the scores. The gradient of "name" is "grad_name", which takes `dy` first in `own`.
+An operation takes `(x, axis, theta, temperature, where, bias, dtype, *own)`, where `own` is what its
+function in `arrays.calls` takes after the scores. The gradient of "f" is "grad_f", with `dy` first in `own`.
 """
 
 from __future__ import annotations

@@ -8,6 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+_FLOATS: Any = (float, torch.SymFloat)
+_INTEGERS: Any = (int, torch.SymInt)
+
 
 def type_name(dtype: Any) -> str:
     """NumPy's name for a type of PyTorch's or of its own."""
@@ -33,9 +36,9 @@ def other_device(tensor: Tensor, device: Any) -> ValueError:
 
 def adopt(value: Any, like: Tensor) -> Tensor:
     """A number, list, array or tensor as a tensor on x's device. Of tensors, only a 0-d CPU one may move."""
-    if isinstance(value, float | torch.SymFloat):
+    if isinstance(value, _FLOATS):  # a product lets torch.compile keep a changing number symbolic
         return torch.ones((), dtype=widest(like), device=like.device) * value
-    if isinstance(value, int | torch.SymInt):
+    if isinstance(value, _INTEGERS):
         return torch.full((), value, device=like.device)
     if not isinstance(value, Tensor):
         value = torch.tensor(np.array(value))

@@ -1,0 +1,126 @@
+"""CPU tensors, beside PyTorch's own functions or the shortest way to write each in its operations.
+
+"train" is forward plus backward, on 100,000 entries and more. "forward" and "both" run every function on a
+small and a large tensor, without and with its backward pass; their last column is our call on a NumPy array.
+"""
+
+from functools import partial
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+import idealmax
+from benchmarks import harness, report
+from benchmarks.logits import logits
+
+TRAINED = ("softmax", "log_softmax", "logsumexp", "cross_entropy")
+TRAINING_SHAPES = (
+    ((100, 1000), "float32", -1),
+    ((10_000, 10), "float32", -1),
+    ((1, 128_000), "float32", -1),
+    ((64, 50_257), "float32", -1),
+    ((8, 12, 128, 128), "float32", -1),
+    ((8, 21, 128, 128), "float32", 1),
+    ((1000, 1000), "float64", -1),
+    ((1000, 1000), "bfloat16", -1),
+)
+SMALL_AND_LARGE = ((4, 10), (1000, 1000))
+
+
+def segment_log_softmax(x, ids):
+    index = ids.expand_as(x)
+    peaks = x.new_zeros(len(x), int(ids[-1]) + 1).scatter_reduce(
+        1, index, x.detach(), "amax", include_self=False
+    )
+    shifted = x - peaks[:, ids]
+    logs = torch.zeros_like(peaks).index_add(1, ids, shifted.exp()).log()
+    return shifted - logs[:, ids], peaks + logs
+
+
+def functions(x, axis):
+    """Each function's name; our call and its arguments after x; and PyTorch's way."""
+    shape, generator = list(x.shape), torch.Generator().manual_seed(0)
+    n = shape.pop(axis)
+    target, ids = torch.randint(n, shape, generator=generator), torch.arange(n) // 5
+    other = torch.randn(x.shape, generator=generator).to(x.dtype)
+
+    def cross_entropy(x):
+        return F.cross_entropy(x, target) if axis == 1 else F.cross_entropy(x.view(-1, n), target.view(-1))
+
+    def kl_divergence(x):
+        logp = x.log_softmax(-1)
+        return (logp.exp() * (logp - other.log_softmax(-1))).sum(-1)
+
+    def sparse(name):
+        import entmax
+
+        return getattr(entmax, name)
+
+    return {
+        "softmax": ((), lambda x: x.softmax(axis)),
+        "log_softmax": ((), lambda x: x.log_softmax(axis)),
+        "logsumexp": ((), lambda x: x.logsumexp(axis)),
+        "cross_entropy": ((target,), cross_entropy),
+        "log_prob": ((target,), lambda x: -F.cross_entropy(x, target, reduction="none")),
+        "entropy": ((), lambda x: -((logp := x.log_softmax(-1)).exp() * logp).sum(-1)),
+        "kl_divergence": ((other,), kl_divergence),
+        "top_k": ((5,), lambda x: x.softmax(-1).topk(5)),
+        "sample": ((), lambda x: x.softmax(-1).multinomial(1)),
+        "logcumsumexp": ((), lambda x: x.logcumsumexp(-1)),
+        "sparsemax": ((), lambda x: sparse("sparsemax")(x)),
+        "entmax15": ((), lambda x: sparse("entmax15")(x)),
+        "segment_softmax": ((ids,), lambda x: segment_log_softmax(x, ids)[0].exp()),
+        "segment_log_softmax": ((ids,), lambda x: segment_log_softmax(x, ids)[0]),
+        "segment_logsumexp": ((ids,), lambda x: segment_log_softmax(x, ids)[1]),
+    }
+
+
+def values(result):
+    return result[0] if isinstance(result, tuple) else result
+
+
+def make(name, shape, dtype, axis, backward, beside_numpy):
+    x = torch.from_numpy(logits("normal", shape)).to(getattr(torch, dtype)).requires_grad_(backward)
+    own, theirs = functions(x, axis)[name]
+    function = getattr(idealmax, name)
+    ours, peer = partial(function, x, *own, axis), partial(theirs, x)
+    yardsticks = {}
+    if beside_numpy:
+        arrays = (value.detach().numpy() if torch.is_tensor(value) else value for value in (x, *own))
+        yardsticks["numpy"] = partial(function, *arrays, axis)
+    if backward:
+        dy = torch.rand_like(values(ours()))
+        ours, peer = (lambda f=f: torch.autograd.grad(values(f()), x, dy)[0] for f in (ours, peer))
+    elif name == "top_k":
+        ours, peer = (lambda f=f: f()[0] for f in (ours, peer))
+    return harness.Race(ours, {"torch": peer}, yardsticks, None if name == "sample" else np.asarray)
+
+
+def main():
+    arguments = report.parser(__doc__).parse_args()
+    cases = {
+        f"train {name} {'x'.join(map(str, shape))} {dtype} axis {axis}": (
+            name,
+            shape,
+            dtype,
+            axis,
+            True,
+            False,
+        )
+        for name in TRAINED
+        for shape, dtype, axis in TRAINING_SHAPES
+    }
+    every = {
+        f"{kind} {name} {shape[0]}x{shape[1]}": (name, shape, "float32", -1, kind == "both", True)
+        for kind in ("forward", "both")
+        for name in functions(torch.zeros(1, 5), -1)
+        for shape in SMALL_AND_LARGE
+        if (kind, name) != ("both", "sample")
+    }
+    cases = {name: partial(make, *case) for name, case in (every | cases).items()}
+    harness.require_agreement(harness.run(cases, arguments, seconds=0.04))
+
+
+if __name__ == "__main__":
+    main()
