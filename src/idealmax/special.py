@@ -14,6 +14,8 @@ from idealmax.arrays.calls.weighted import weighted_logsumexp
 from idealmax.arrays.dispatch import core, family
 from idealmax.arrays.shortcuts import plain
 from idealmax.rules.axes import Axis, Shape, per_slice_shape, reduced_axes
+from idealmax.rules.dtypes import as_float
+from idealmax.rules.numpy_types import name_of
 from idealmax.rules.scores import Array, Options
 
 __all__ = ["log_softmax", "logsumexp", "softmax"]
@@ -100,7 +102,9 @@ def _logsumexp(a: Any, axis: Axis, b: Any, keepdims: bool, return_sign: bool) ->
     if b is None and not return_sign:
         return core("logsumexp", a, axis, options, None, keepdims)
     if isinstance(a, ndarray):
-        return family(weighted_logsumexp, a, axis, options, 1.0 if b is None else b, keepdims, return_sign)
+        b = np.ones(()) if b is None else b
+        as_float(name_of(b.dtype), "b")
+        return family(weighted_logsumexp, a, axis, options, b, keepdims, return_sign)
     return _from_softmax(a, reduced_axes(axis, a.ndim), b, dtype, keepdims, return_sign)
 
 
@@ -116,8 +120,9 @@ def _from_softmax(
     )
     log_total = xp.reshape(log_total, per_slice_shape(tuple(a.shape), axes, True))
     if b is not None:  # an entry of weight 0 adds nothing, but its weight still has a gradient
-        gap = xp.astype(a, p.dtype) - log_total
-        unweighted = (b == 0) & (gap < log(xp.finfo(p.dtype).max) - 1)
+        finite = xp.isfinite(log_total)
+        gap = xp.astype(a, p.dtype) - xp.where(finite, log_total, 0.0)
+        unweighted = (b == 0) & finite & (gap < log(xp.finfo(p.dtype).max) - 1)
         p = xp.astype(b, p.dtype) * xp.where(unweighted, xp.exp(xp.where(unweighted, gap, 0.0)), p)
     mean = xp.sum(p, axis=axes, keepdims=True)
     size = xp.where(mean == 0, 1.0, xp.abs(mean))

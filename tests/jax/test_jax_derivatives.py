@@ -20,7 +20,7 @@ CALLS = public_calls.FORWARD | {
 
 
 @pytest.mark.parametrize("name", CALLS)
-def test_first_and_second_order_in_every_operand(name):
+def test_value_first_and_second_order_in_every_operand(name):
     """Along random directions in x, θ, bias and the real arguments at once; with ties, a mask and −inf."""
     rng = np.random.default_rng(1)
     given = public_calls.arrays("float64")
@@ -45,8 +45,9 @@ def test_first_and_second_order_in_every_operand(name):
         return sum(np.vdot(direction[key], gradient[key]) for key in point)
 
     with jax.enable_x64():
-        both = jax.jit(lambda point, v: jax.jvp(jax.grad(lambda p: loss(p, jnp)), (point,), (v,)))
-        gradient, curvature = jax.tree.map(np.asarray, both(point, v))
+        both = jax.jit(lambda point, v: jax.jvp(jax.value_and_grad(lambda p: loss(p, jnp)), (point,), (v,)))
+        (value, gradient), (_, curvature) = jax.tree.map(np.asarray, both(point, v))
+    assert value == pytest.approx(float(moved(0, 0)), rel=1e-12)
     second = (moved(1, 1) - moved(1, -1) - moved(-1, 1) + moved(-1, -1)) / (4 * STEP**2)
     assert along(u, gradient) == pytest.approx(float((moved(1, 0) - moved(-1, 0)) / (2 * STEP)), rel=1e-6)
     assert along(u, curvature) == pytest.approx(float(second), rel=1e-5, abs=1e-7)

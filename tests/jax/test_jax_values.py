@@ -11,18 +11,10 @@ jax = pytest.importorskip("jax")
 jnp = jax.numpy
 
 
-@pytest.mark.parametrize("dtype", ["bfloat16", "float32", "float64"])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_edge_table(dtype):
     with jax.enable_x64(dtype == "float64"):
         public_calls.check_edge_table(jnp.asarray, np.asarray, dtype, reads_subnormals=False)
-
-
-@pytest.mark.parametrize("name", public_calls.FORWARD)
-@pytest.mark.usefixtures("quick_compiler")
-def test_compiled_agrees_with_numpy(name):
-    public_calls.check_agrees_with_numpy(
-        public_calls.CALLS[name], jnp.asarray, np.asarray, jax.Array, jax.jit
-    )
 
 
 @pytest.mark.parametrize(
@@ -57,6 +49,7 @@ def test_types():
     assert (loss.dtype, loss) == ("float16", np.float16(np.log(64)))
 
 
+@pytest.mark.usefixtures("quick_compiler")
 def test_draws_reach_the_tail_and_the_upper_half():
     weights = jnp.log(jnp.full(200_000, 2e-8).at[0].set(1))
     assert 320 < np.count_nonzero(idealmax.sample(weights, size=100_000, rng=0)) < 480

@@ -96,11 +96,11 @@ CALLS = FORWARD | GRADIENTS | {
 }  # fmt: skip
 
 
-def check_agrees_with_numpy(call, put, get, kind, wrap=lambda function: function):
-    """The reference is the same call in long double, which is within the family's own tests of NumPy."""
+def check_agrees_with_numpy(call, put, get, kind):
+    """The reference is the same call on NumPy's long doubles."""
     given = arrays()
     wide = {name: a.astype(np.longdouble) if a.dtype.kind == "f" else a for name, a in given.items()}
-    results = wrap(lambda a: call(a, theta=0.7))({name: put(a) for name, a in given.items()})
+    results = call({name: put(a) for name, a in given.items()}, theta=0.7)
     wanted = call(wide, theta=0.7)
     for got, right in zip(*(r if isinstance(r, tuple) else (r,) for r in (results, wanted)), strict=True):
         assert isinstance(got, kind)

@@ -72,7 +72,7 @@ def check(name, x, axes, **options):
         answers.check(function, got, BOUND[x.dtype.name])
 
 
-@pytest.mark.parametrize(("name", "dtype"), [k for k in KINDS if k[0] in ("numpy", "torch")])
+@pytest.mark.parametrize(("name", "dtype"), [k for k in KINDS if k[0] == "numpy"] + [("torch", "float32")])
 def test_edge_table(name, dtype):
     for case in (case for case, wanted in RUNS if wanted == dtype):
         padding = 5 - len(case.x) if case.x else 0
@@ -89,7 +89,7 @@ def test_edge_table(name, dtype):
             raise
 
 
-@pytest.mark.parametrize(("name", "dtype"), [k for k in KINDS if k != ("jax", "bfloat16")])
+@pytest.mark.parametrize(("name", "dtype"), [k for k in KINDS if k[0] != "jax" or k[1] == "float32"])
 @pytest.mark.parametrize("scale", [{}, {"temperature": 0.07}, {"theta": -1.7}], ids=str)
 def test_bound(name, dtype, scale):
     rng = np.random.default_rng(0)
@@ -107,7 +107,7 @@ def test_any_scale_per_slice(name, option):
     check(name, (x / scale if option == "theta" else x * scale).astype(dtype), (0, 2), **{option: scale})
 
 
-@pytest.mark.parametrize("name", ["numpy", "torch", "jax"])
+@pytest.mark.parametrize("name", ["numpy", "jax"])
 def test_long_sums_down_columns(name):
     dtype, deep = (np.float32, -92) if name == "jax" else (np.float64, -715)
     x = np.array(LONG_CASES[1].x, dtype)

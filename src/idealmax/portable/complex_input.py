@@ -12,7 +12,7 @@ from idealmax.rules.scores import Array
 
 
 class _Sum:
-    """`Σ b·exp(x) = exp(shift)·total`, for `shift` the entry with the highest real part, if that is finite."""
+    """`Σ b·exp(x) = exp(shift)·total`, for `shift` the entry with the highest real part, if finite."""
 
     def __init__(self, x: Array, axes: tuple[int, ...], b: Array | None = None) -> None:
         space = Space(x, "float64")
