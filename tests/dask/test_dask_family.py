@@ -129,14 +129,12 @@ def test_a_call_takes_no_memory_per_slice():
 
 
 def test_scipys_signatures():
-    a, b = np.array([[1, 2, 3], [0, 5, 1]], PORTABLE), np.array([3, -4, 1], PORTABLE)
-    lazy = da.from_array(a, (1, -1))
+    a, b = np.array([[1, 2, 3], [0, 5, 1]], float), np.array([3.0, -4, 1])
+    lazy = da.from_array(a, (1, 2))
     compare(
         [special.softmax(lazy), special.logsumexp(lazy)], [special.softmax(a), special.logsumexp(a)], 1e-15
     )
-    compare(special.logsumexp(lazy, 1, b, True, True), special.logsumexp(a, 1, b, True, True), 1e-15)
-    with pytest.raises(ValueError, match="with b or return_sign needs each slice in one chunk"):
-        special.logsumexp(lazy, b=b)
+    compare(special.logsumexp(lazy, 1, b, True, True), special.logsumexp(a, 1, b, True, True), 1e-13)
 
 
 def test_lazy_ids_need_a_count():

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from idealmax.arrays.calls import losses, segments, selection, slices, weighted
+from idealmax.arrays.calls import losses, segments, selection, slices
 
 T = TypeVar("T")
 
@@ -66,12 +66,11 @@ _PARAMETERS: dict[Callable[..., Any], str] = {
     slices.grad_entropy: "dy",
     slices.logcumsumexp: "",
     slices.grad_logcumsumexp: "dy",
-    weighted.weighted_logsumexp: "b keepdims return_sign",
 }
 _ARGUMENTS = {
     **dict.fromkeys(("index", "top_k", "top_p", "min_p"), Role.SLICES),
     **dict.fromkeys(("weight", "segment_ids"), Role.POSITIONS),
-    **dict.fromkeys(("y", "b"), Role.BROADCAST),
+    "y": Role.BROADCAST,
 }
 
 
@@ -111,7 +110,7 @@ class Call(NamedTuple):
             return self._forward(), Role.ENTRIES
         if self.name.startswith("grad_"):
             return (Role.ENTRIES,)
-        return (self._forward(),) * (2 if self.name == "top_k" or self.arguments.get("return_sign") else 1)
+        return (self._forward(),) * (2 if self.name == "top_k" else 1)
 
     def packed(self, results: Sequence[Any]) -> Any:
         """What the public function returns, from an array for each of `self.results`."""
@@ -119,7 +118,7 @@ class Call(NamedTuple):
 
     def _forward(self) -> Role:
         """The role of the forward function's result, and so of `dy`."""
-        name, arguments = self.name.removeprefix("grad_").removeprefix("weighted_"), self.arguments
+        name, arguments = self.name.removeprefix("grad_"), self.arguments
         if name in ("top_k", "segment_logsumexp") or arguments.get("keepdims"):
             return Role.RESIZED
         if arguments.get("size") is not None:

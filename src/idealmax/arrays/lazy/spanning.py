@@ -62,7 +62,7 @@ def family(blocks: Blocks, call: Call) -> Any:
 def refusal(blocks: Blocks, call: Call) -> ValueError:
     spread = {a: blocks.x.numblocks[a] for a in blocks.axes if blocks.x.numblocks[a] > 1}
     mend = {a: -1 if a in blocks.axes else "auto" for a in blocks.all_axes}
-    name = "logsumexp with b or return_sign" if "b" in call.arguments else call.name.replace("grad_", "grad.")
+    name = call.name.replace("grad_", "grad.")
     return ValueError(
         f"{name} needs each slice in one chunk, but the array has "
         f"{' and '.join(f'{count} along axis {a}' for a, count in spread.items())}; "

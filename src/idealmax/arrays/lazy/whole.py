@@ -18,11 +18,11 @@ from idealmax.rules.scores import Scores
 
 def family(blocks: Blocks, call: Call) -> Any:
     results = run(blocks, call)
-    types = {"top_k": (None, "int64"), "sample": ("int64",)}.get(call.name, (None, None))
+    types = {"top_k": (None, "int64"), "sample": ("int64",)}.get(call.name, (None,) * len(call.results))
     return call.packed(
         [
             blocks.take(results, item, role, dtype, _length(blocks, call, role))
-            for item, (role, dtype) in enumerate(zip(call.results, types, strict=False))
+            for item, (role, dtype) in enumerate(zip(call.results, types, strict=True))
         ]
     )
 
