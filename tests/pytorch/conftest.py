@@ -17,7 +17,10 @@ def one_thread():
 @pytest.fixture
 def portable(monkeypatch):
     """Send CPU tensors the way of other devices. It also spares a test of derivatives a kernel per option."""
+    from idealmax.arrays import torch as tensors
     from idealmax.arrays.torch import device, host
+
+    monkeypatch.setattr(tensors, "_is_simple", lambda x: False)
 
     def core(name, x, axis, options=(None,) * 5, flag=False):
         return device.core(name, x, axis, Options(*options), flag)

@@ -142,6 +142,15 @@ def test_worked_cases(create_graph):
     )
 
 
+@pytest.mark.parametrize("name", ["softmax", "logsumexp"])
+def test_a_temperature_that_is_a_number(name):
+    check_all_orders(lambda x: CALLS[name](x, temperature=0.7), normal(3, 5))
+
+
+def test_a_loss_per_slice():
+    check_all_orders(lambda x: idealmax.cross_entropy(x, INDEX, reduction="none"), normal(3, 5))
+
+
 def test_temperature_zero_has_gradient_zero():
     x, temperature = leaf([1, 3, 2]), leaf(0.0)
     dx, by_temperature = grad(idealmax.softmax(x, temperature=temperature)[1], (x, temperature))

@@ -13,7 +13,7 @@ from torch.compiler import is_dynamo_compiling
 
 from idealmax.arrays import shortcuts
 from idealmax.arrays.calls.selection import TopK
-from idealmax.arrays.torch import device, host, operations
+from idealmax.arrays.torch import device, host, light, operations
 from idealmax.arrays.torch.autograd import is_watched, needs, run
 from idealmax.arrays.torch.operators import result_type
 from idealmax.arrays.torch.tensors import other_device, widest
@@ -31,10 +31,14 @@ def core(name: str, x: Tensor, axis: Axis, options: Options, out: Any, flag: boo
     if out is not None:
         return _into(name, x, axis, options, out, flag)
     if where is bias is dtype is None and _is_simple(x):
-        if theta is temperature is None and not flag:
+        gradient = x.requires_grad and is_grad_enabled()
+        if theta is temperature is None and not (flag or gradient):
             return host.plain(name, x, axis)
         if type(theta) in _NUMBERS and type(temperature) in _NUMBERS:
-            return host.capped(shortcuts.core, name, host.as_array(x), axis, options, None, flag)
+            if not gradient:
+                return host.capped(shortcuts.core, name, host.as_array(x), axis, options, None, flag)
+            if not flag:
+                return light.core(x, (name, axis, options))
     arguments = (x, axis, theta, temperature, where, bias, _autocast(x) if dtype is None else dtype)
     if name == "logsumexp":
         return _run(name, (*arguments, bool(flag)))
@@ -49,11 +53,12 @@ def family(call: Callable[..., Any], x: Tensor, axis: Axis, options: Options, *o
     theta, temperature, where, bias, dtype = options
     name = call.__name__
     if where is bias is dtype is None and name != "sample" and _is_simple(x):
-        for value in (theta, temperature, *own):
-            if type(value) not in _CONSTANTS and (type(value) is not Tensor or value.requires_grad):
-                break
-        else:
-            return host.family(call, x, axis, options, *own)
+        tensors = [value for value in (theta, temperature, *own) if type(value) not in _CONSTANTS]
+        if not tensors or all(type(value) is Tensor and not value.requires_grad for value in tensors):
+            if not (x.requires_grad and is_grad_enabled()):
+                return host.family(call, x, axis, options, *own)
+            if name == "cross_entropy" and len(tensors) == 1 and tensors[0] is own[0]:
+                return light.cross_entropy(x, own[0], (axis, options, own[1:]))
     if name in ("unary", "forward", "gradient", "grad_from_result"):  # each serves several, and is told which
         name, own = own[0], own[1:]
     if dtype is None and not name.startswith("grad_"):
@@ -66,10 +71,10 @@ def family(call: Callable[..., Any], x: Tensor, axis: Axis, options: Options, *o
 
 
 def _is_simple(x: Tensor) -> bool:
-    """Whether x is no more than a NumPy array would be. The commonest calls then skip `run`."""
+    """Whether x is a CPU tensor that only autograd may be following. The commonest calls then skip `run`."""
     return (
         type(x) is Tensor
-        and not (is_dynamo_compiling() or x.requires_grad or is_watched())
+        and not (is_dynamo_compiling() or is_watched())
         and x.is_cpu
         and not (x.dtype in _HALVES and _is_any_autocast_enabled())
     )

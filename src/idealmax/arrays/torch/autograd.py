@@ -65,7 +65,7 @@ def run(name: str, arguments: Any) -> Any:
         return compute(name, arguments)
     if name not in FORMULAS:
         raise _not_differentiable(name)
-    return _apply_eager(*arguments, name)
+    return _Eager.apply(*arguments, name)  # type: ignore[no-untyped-call]
 
 
 def run_operator(name: str, *arguments: Any) -> Any:
@@ -78,7 +78,8 @@ def run_operator(name: str, *arguments: Any) -> Any:
         raise NotImplementedError(  # PyTorch would give zeros
             "forward mode cannot be nested through idealmax; use torch.func.hessian, or jacrev for one order"
         )
-    return _Transformable.apply(*values[:AXIS], _Axes(values[AXIS]), *values[AXIS + 1 :], name)
+    values[AXIS] = _Axes(values[AXIS])
+    return _Transformable.apply(*values, name)  # type: ignore[no-untyped-call]
 
 
 def _reduced_loss(values: list[Any]) -> Tensor:
@@ -145,7 +146,7 @@ def _backward(ctx: Any, dy: Tensor | None, *_: Any) -> tuple[Tensor | None, ...]
     )
     if only_first_order and not (wanted[THETA] or wanted[TEMPERATURE] or _wants_target(ctx.name, wanted)):
         return tuple(_by_kernels(ctx, arguments, y, dy, wanted))
-    return tuple(_by_formulas(ctx, arguments, y, dy, wanted))
+    return tuple(by_formulas(ctx.name, (ctx.x_type, ctx.y_type), arguments, y, dy, wanted))
 
 
 def _wants_target(name: str, wanted: Any) -> bool:
@@ -166,12 +167,7 @@ def _by_kernels(ctx: Any, arguments: list[Any], y: Any, dy: Tensor, wanted: Any)
     common = (x if y is None else y, axis, theta, temperature, where, bias, dtype, dy)
     if name == "kl_divergence":
         return _kl_by_kernels(common, own[0], wanted)
-    if type(ctx) is not _Eager._backward_cls or type(dy) is not Tensor or is_watched():
-        dx = run("grad_" + name, (*common, *own))
-    elif name == "cross_entropy" and dy.is_cpu and not dy.ndim:  # a number takes fewer checks
-        dx = compute("grad_cross_entropy", (*common[:-1], dy.item(), *own))
-    else:
-        dx = compute("grad_" + name, (*common, *own))
+    dx = run("grad_" + name, (*common, *own))
     if name == "cross_entropy":
         dx = dx[1]
     if wanted[X]:
@@ -194,15 +190,20 @@ def _kl_by_kernels(common: tuple[Any, ...], y: Any, wanted: Any) -> list[Tensor 
     return [gradient if keep else None for gradient, keep in zip(gradients, wanted, strict=True)]
 
 
-def _by_formulas(
-    ctx: Any, arguments: list[Any], y: Any, dy: Tensor, wanted: Any, run: Callable[..., Any] = run
+def by_formulas(
+    name: str,
+    types: tuple[torch.dtype, ...],
+    arguments: list[Any],
+    y: Tensor | None,
+    dy: Tensor,
+    wanted: Any,
+    run: Callable[..., Any] = run,
 ) -> list[Tensor | None]:
-    if ctx.name == "cross_entropy" and wanted[_WEIGHT]:
+    """The `wanted` arguments' gradients, such that autograd can follow. `types` are x's and the result's."""
+    if name == "cross_entropy" and wanted[_WEIGHT]:
         raise RuntimeError("cross_entropy has no gradient for weight; pass weight.detach()")
-    name, arguments = ctx.name, operators.typed(ctx.name, arguments)
-    at = Point(
-        run, name, arguments, y, torch.float64 in (ctx.x_type, ctx.y_type) or not ctx.x_type.is_floating_point
-    )
+    arguments = operators.typed(name, arguments)
+    at = Point(run, name, arguments, y, any(t is torch.float64 or not t.is_floating_point for t in types))
     ds = FORMULAS[name](at, dy.to(at.work), *arguments[COMMON:])
     ds, second = ds if isinstance(ds, tuple) else (ds, None)
     parts = [(at, ds)]
@@ -231,9 +232,6 @@ class _Eager(Function):
         return result
 
     backward = staticmethod(_backward)
-
-
-_apply_eager = super(Function, _Eager).apply  # `Function.apply` only adds `torch.func`
 
 
 class _Axes(tuple[int, ...]):
@@ -271,11 +269,13 @@ class _Transformable(Function):
             return evaluated[-1]
 
         def gradients(dy: Tensor) -> list[Tensor]:
-            found = _by_formulas(ctx, arguments, y, dy, wanted, lambda *call: evaluated.pop(0))
+            found = by_formulas(
+                ctx.name, (ctx.x_type, ctx.y_type), arguments, y, dy, wanted, lambda *call: evaluated.pop(0)
+            )
             return [gradient for gradient in found if gradient is not None]
 
         # Inside `vjp` forward mode is on again, so an operation run there would come back here without end.
-        _by_formulas(ctx, arguments, y, dy, wanted, record)
+        by_formulas(ctx.name, (ctx.x_type, ctx.y_type), arguments, y, dy, wanted, record)
         results, transpose = torch.func.vjp(gradients, dy)[:2]
         given = [tangent for tangent, keep in zip(tangents, wanted, strict=True) if keep]
         (result,) = transpose([tangent.to(like.dtype) for tangent, like in zip(given, results, strict=True)])

@@ -1,0 +1,84 @@
+"""The calls that training loops make most, with the least Python around their kernels.
+
+They are the core and cross-entropy, on the CPU, where only x needs a gradient and no option is a tensor.
+Handling every case, as `autograd` does, takes as long as the kernels do on 100,000 entries.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from torch import Tensor, is_grad_enabled
+from torch._C._functorch import is_legacy_batchedtensor
+from torch.autograd import Function
+
+from idealmax.arrays import dispatch, shortcuts
+from idealmax.arrays.calls import losses, slices
+from idealmax.arrays.torch.autograd import by_formulas, is_watched
+from idealmax.arrays.torch.host import as_array, capped, plain
+from idealmax.arrays.torch.operations import COMMON
+
+
+def _needs_formulas(dy: Tensor) -> bool:
+    return is_grad_enabled() or type(dy) is not Tensor or is_watched() or is_legacy_batchedtensor(dy)
+
+
+def _by_formulas(name: str, arguments: list[Any], y: Tensor | None, dy: Tensor) -> Tensor | None:
+    wanted = [at == 0 for at in range(max(len(arguments), COMMON + 2))]
+    return by_formulas(name, (dy.dtype,), arguments, y, dy, wanted)[0]
+
+
+class _Core(Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, call: tuple[Any, ...]) -> Tensor:
+        name, axis, options = ctx.call = call
+        if options[0] is options[1] is None:
+            y = plain(name, x, axis)
+        else:
+            y = capped(shortcuts.core, name, as_array(x), axis, options, None, False)
+        ctx.save_for_backward(x if name == "logsumexp" else y)
+        return y
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor) -> Any:
+        (name, axis, options), (saved,) = ctx.call, ctx.saved_tensors
+        own: list[Any]
+        if _needs_formulas(dy):
+            own, y = ([False], None) if name == "logsumexp" else ([], saved)
+            return _by_formulas(name, [saved, axis, *options, *own], y, dy), None
+        call: Any
+        if name == "logsumexp":
+            call, own = slices.grad_logsumexp, [as_array(dy), False]
+        else:
+            call, own = slices.grad_from_result, ["grad_" + name, as_array(dy)]
+        return capped(dispatch.family, call, as_array(saved), axis, options, *own), None
+
+
+class _CrossEntropy(Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, target: Tensor, call: tuple[Any, ...]) -> Tensor:
+        axis, options, settings = ctx.call = call
+        ctx.save_for_backward(x, target)
+        arguments = (as_array(x), axis, options, as_array(target), *settings)
+        return capped(dispatch.family, losses.cross_entropy, *arguments)
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor) -> Any:
+        (axis, options, settings), (x, target) = ctx.call, ctx.saved_tensors
+        if _needs_formulas(dy):
+            return _by_formulas("cross_entropy", [x, axis, *options, target, *settings], None, dy), None, None
+        seed = as_array(dy) if dy.ndim else dy.item()
+        return (
+            capped(_grad_cross_entropy, as_array(x), axis, options, seed, as_array(target), *settings),
+            None,
+            None,
+        )
+
+
+def _grad_cross_entropy(*arguments: Any) -> Any:
+    return dispatch.family(losses.grad_cross_entropy, *arguments)[1]
+
+
+# All that `Function.apply` adds to these is for `torch.func`.
+core: Any = super(Function, _Core).apply
+cross_entropy: Any = super(Function, _CrossEntropy).apply
