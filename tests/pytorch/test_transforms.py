@@ -77,7 +77,7 @@ def test_gradients_through_vmap(name, portable):
         (lambda x, index: idealmax.log_prob(x, index), INDEX),
         (lambda x, target: idealmax.cross_entropy(x[0], target), IGNORING),
         (lambda x, weight: idealmax.cross_entropy(x, INDEX, weight=weight), torch.stack([WEIGHT, WEIGHT**2])),
-        (lambda x, ids: idealmax.segment_softmax(x, ids, 1), torch.stack([IDS, IDS.flip(0)])),
+        (lambda x, ids: idealmax.segment_softmax(x, ids, 1, num_segments=4), torch.stack([IDS, IDS.flip(0)])),
         (lambda x, y: idealmax.kl_divergence(x, y), OTHER),
         (lambda x, dy: idealmax.grad.softmax(dy, x.softmax(-1)), normal(2, 3, 5)),
         (lambda x, dy: idealmax.grad.logsumexp(dy, x), normal(4)),
