@@ -59,10 +59,10 @@ class Call(NamedTuple):
     bias: Stream | None = None
     dy: Stream | None = None
     weight: Stream | None = None
-    y: Stream | None = None
+    y: Any = None
     scale: Stream | None = None
     seed: Stream | None = None
     """`dy` where it has one value per slice."""
     target: Stream | None = None
-    second: Stream | None = None
-    """The result that has one value per slice."""
+    second: Any = None
+    """The result that has one value per slice. Like `y`, it is a `Stream` wherever a kernel stores it."""

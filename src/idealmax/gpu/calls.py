@@ -1,4 +1,4 @@
-"""The backend's functions, as `rules.backend` describes them: each makes room for its results and launches."""
+"""The backend's functions, as `rules.backend` has them: each makes room for its results and launches."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from idealmax.rules.scores import Array, Scores
 
 
 def serves(scores: Scores) -> bool:
-    """Whether this module's functions take these scores: not float64, not empty, and on a card that Triton knows."""
+    """Whether the kernels take these scores: not float64, not empty, and on a card that Triton knows."""
     x = scores.x
     supported = not x.is_cuda or _is_supported(x.device)  # Triton's interpreter takes CPU tensors
     return scores.work == "float32" and x.numel() > 0 and supported
@@ -72,6 +72,8 @@ def grad_cross_entropy(
 
 def _normalise(kernel: Kernel, scores: Scores, return_logsumexp: bool) -> Array:
     y, second = _like_x(scores), _per_slice(scores, scores.result) if return_logsumexp else None
+    if scores.result == "float32" and (kernel.apart or return_logsumexp):
+        kernel = kernel._replace(held=2)  # what it will write from, beside the terms of `rest` in float64
     launch(kernel, scores, {"y": y}, {"second": None if second is None else _kept(scores, second)})
     return y if second is None else (y, second)
 

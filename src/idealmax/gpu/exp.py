@@ -38,8 +38,8 @@ def _difference(theta: Theta, x: Value, origin: Value) -> Value:
 
 @triton.jit
 def gap(theta: Theta, x: Value, origin: Value, minus: Value) -> Value:
-    """`θ·(x − origin) − minus`: a score's distance below the highest. inf − inf is 0 here."""
-    difference = tl.where(x == origin, 0.0, _difference(theta, x, origin))
+    """`θ·(x − origin) − minus`: a score less the highest. inf − inf is 0, and NaN shows in `minus`."""
+    difference = tl.minimum(_difference(theta, x, origin), 0.0)
     return tl.fma(stretched(theta, difference), theta.value, -minus)
 
 

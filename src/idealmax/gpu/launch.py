@@ -33,7 +33,7 @@ def launch(
     arrays = full | _present({"scale": scales, **per_slice})
     strides = tuple(_broadcast_strides(array, x.ndim) for array in arrays.values())
     fine = scores.result == "float32"
-    heavy = fine or scores.where is not None or scores.bias is not None
+    heavy = fine or scores.where is not None or scores.bias is not None or x.data_ptr() % 16 != 0
     plan = plan_for(tuple(x.shape), scores.axes, strides, len(full), kernel.held, heavy)
     call = Call(
         plan.layout,
@@ -79,7 +79,9 @@ def _launch_pieces(kernel: Kernel, plan: Plan, call: Call, scale: float, options
 
 
 def _present(arrays: Arrays) -> dict[str, torch.Tensor]:
-    return {name: array for name, array in arrays.items() if array is not None}
+    """Those that are given. One that is only marked as negated or as zero gets memory with its values."""
+    given = ((name, array) for name, array in arrays.items() if array is not None)
+    return {name: a.clone() if a.is_neg() or a._is_zerotensor() else a for name, a in given}
 
 
 def _broadcast_strides(array: torch.Tensor, ndim: int) -> tuple[int, ...]:

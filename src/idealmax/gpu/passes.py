@@ -30,11 +30,10 @@ def _beside_top(call: Call, at_peak: Value) -> Value:
 def weigh(call: Call, tile: Tile, theta: Theta, x: Value) -> State:
     """Find the peak, then sum the exponentials."""
     peak = highest(call, x)
-    origin = origin_of(peak)
-    e = exponentials(call, theta, x, origin)
+    e = exponentials(call, theta, x, origin_of(peak))
     if call.apart:
-        below = total(call, wide(call, tl.where(x == origin, 0.0, e)))
-        rest = below * (1 / TOP) + wide(call, _beside_top(call, x == origin))
+        ties = _beside_top(call, e == TOP)
+        rest = total(call, wide(call, tl.where(e == TOP, 0.0, e))) * (1 / TOP) + wide(call, ties)
     else:
         summed = total(call, wide(call, e))
         rest = tl.where(summed == 0, 0.0, summed * (1 / TOP) - 1)

@@ -1,4 +1,4 @@
-"""From shapes and strides to tiles. The sizes follow from the card's registers and sectors, not from timings."""
+"""From shapes and strides to tiles. The sizes follow from registers and sectors, not from timings."""
 
 from __future__ import annotations
 
@@ -47,32 +47,35 @@ class _Dimension(NamedTuple):
 def plan_for(
     shape: Shape, axes: tuple[int, ...], strides: tuple[Strides, ...], full: int, held: int, heavy: bool
 ) -> Plan:
-    """`strides` are the arrays', broadcast to `shape`: x, the others of the first `full`, then those per slice.
+    """`strides` are the arrays', broadcast to `shape`. x is first, and those after `full` are per slice.
 
-    A thread keeps `held` numbers for each entry, and `heavy` work needs as many registers again.
+    A thread keeps `held` numbers for each entry, and as many again for `heavy` work or narrow loads.
     """
-    registers = held * (2 if heavy else 1)
     by_axis = [_Dimension(size, tuple(s[a] for s in strides)) for a, size in enumerate(shape)]
     across = _joined([d for a, d in enumerate(by_axis) if a not in axes], len(strides))
     along = _joined([by_axis[a] for a in axes], len(strides))
     slices, n = prod(d.size for d in across), prod(d.size for d in along)
-    panel = 0 < across[0].strides[0] < along[0].strides[0]
-    lanes, depth = _panel_tile(n, across[0].size, registers) if panel else _row_tile(n, slices, registers)
-    starts = (stride for d in across for stride in d.strides[:full])
+    alignment = gcd(8, n, *(stride for d in across for stride in d.strides[:full]))
+    if panel := 0 < across[0].strides[0] < along[0].strides[0]:
+        lanes, depth = _panel_tile(n, across[0].size, held * (2 if heavy else 1))
+    else:
+        in_vectors = alignment == 8 and len(along) == 1 and max(along[0].strides) <= 1
+        lanes, depth = _row_tile(n, slices, held * (2 if heavy or not in_vectors else 1))
     layout = Layout(
         slices,
         n,
         tuple(d.size for d in across[:-1]),
         tuple(d.size for d in along[:-1]),
-        *map(tl.constexpr, (lanes, depth, 0 if panel else 1, gcd(8, n, *starts))),
-        tl.constexpr(tl.int32 if max(slices, n) < 2**31 - ON_CHIP else tl.int64),
+        lanes=tl.constexpr(lanes),
+        depth=tl.constexpr(depth),
+        axis=tl.constexpr(0 if panel else 1),
+        alignment=tl.constexpr(alignment),
+        index=tl.constexpr(tl.int32 if max(slices, n) < 2**31 - ON_CHIP else tl.int64),
     )
     per_array = (zip(*(d.strides for d in dimensions), strict=True) for dimensions in (across, along))
+    fewest = 2 if depth >= 1024 and lanes * depth >= _SHORT_TILE else 4
     # A thread holds 32 numbers where it can: that keeps many loads in flight, and spreads the work per slice.
-    warps = min(
-        max(lanes * depth * held // 1024, 2 if depth * held >= 1024 and lanes * depth >= _SHORT_TILE else 4),
-        MOST_WARPS,
-    )
+    warps = min(max(lanes * depth * min(held, 2) // 1024, fewest), MOST_WARPS)
     return Plan(layout, tuple(zip(*per_array, strict=True)), -(-slices // lanes), -(-n // depth), warps)
 
 

@@ -13,7 +13,7 @@ import triton.language as tl
 
 from idealmax.gpu.call import Call, Layout, State, Value
 from idealmax.gpu.theta import load_theta
-from idealmax.gpu.tile import Tile, aligned, locate
+from idealmax.gpu.tile import Tile, aligned, locate, tile_at
 
 
 class Kernel(NamedTuple):
@@ -52,7 +52,7 @@ def _restore(layout: Layout, states: Value, tile: Tile, pieces: Value, fields: t
     state = ()
     for field in tl.static_range(fields):
         cells = _cells(layout, states, field, tile.slice, tile.position, pieces)
-        state += (tl.load(cells, tile.inside, 0.0),)
+        state += (tl.load(cells, tile.inside, 0.0),)  # type: ignore[assignment]
     return state
 
 
@@ -61,9 +61,8 @@ def run_whole(
     call: Call, scale: tl.float64, load: tl.constexpr, reduce: tl.constexpr, write: tl.constexpr
 ) -> None:
     """Read once and write once."""
-    tile, piece = locate(
-        call.layout, tl.program_id(0), aligned(call.layout, call.layout.n), call.layout.depth
-    )
+    piece, n = tl.zeros((), tl.int32), aligned(call.layout, call.layout.n)
+    tile = tile_at(call.layout, tl.program_id(0), piece, n, call.layout.depth)
     theta = load_theta(call, tile, scale)
     loaded = load(call, tile, theta)
     write(call, tile, piece, theta, loaded, reduce(call, tile, theta, loaded))
@@ -110,7 +109,7 @@ def write_pieces(
     merge: tl.constexpr,
     write: tl.constexpr,
 ) -> None:
-    """Merge a slice's last states, at most `fan`, and write a piece. With no `y`, one piece stands for all."""
+    """Merge a slice's last states, at most `fan`, and write a piece. With no `y`, only the first runs."""
     program = tl.num_programs(0) - 1 - tl.program_id(0)  # what was read last may still be in the cache
     n = call.layout.depth if call.y is None else aligned(call.layout, call.layout.n)
     tile, piece = locate(call.layout, program, n, call.layout.depth)

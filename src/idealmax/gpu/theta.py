@@ -49,7 +49,7 @@ def _power_of_two(n: Value) -> Value:
 
 @triton.jit
 def split_theta(scale: Value, reciprocal: tl.constexpr, odd: tl.constexpr) -> Theta:
-    """From a float64 θ, or temperature if `reciprocal`. Its inverse in float64 is exact enough for float32."""
+    """From a float64 θ, or temperature if `reciprocal`. A float64 inverse is exact enough for float32."""
     whole = 1 / tl.abs(scale) if reciprocal else tl.abs(scale)
     sign = tl.where(scale < 0, -1.0, tl.where(whole == 0, 0.0, 1.0))
     half = tl.where(whole < 1, 0.5, 1.0)
@@ -84,7 +84,7 @@ def load_theta(call: Call, tile: Tile, scale: Value) -> Theta:
 
 @triton.jit
 def orient(call: Call, theta: Theta, x: Value) -> Value:
-    """The entries as a positive θ would need them: negated for softmin, all 0 for θ = 0. Dead ones stay dead."""
+    """The entries as a positive θ would need them: negated for softmin, 0 for θ = 0. The dead stay dead."""
     if call.odd:
         ceiling = tl.where(theta.sign == 0, _LARGEST, INF)  # for θ = 0, +inf is an entry like any other
         x = tl.where(x == -INF, x, tl.minimum(x, ceiling, propagate_nan=tl.PropagateNan.ALL) * theta.sign)

@@ -23,16 +23,23 @@ class Tile(NamedTuple):
 
 @triton.jit
 def locate(layout: Layout, program: Value, n: Value, depth: tl.constexpr) -> tuple[Tile, Value]:
-    """A program's tile of slices of length `n`, and which piece of them it is. Neighbours adjoin in memory."""
+    """A program's tile of slices of length `n`, and which piece it is. Neighbours adjoin in memory."""
     if layout.axis == 1:
         pieces = (n - 1) // depth + 1
         group, piece = program // pieces, program % pieces
     else:
         groups = (layout.slices - 1) // layout.lanes + 1
         group, piece = program % groups, program // groups
+    return tile_at(layout, group, piece, n, depth), piece
+
+
+@triton.jit
+def tile_at(layout: Layout, group: Value, piece: Value, n: Value, depth: tl.constexpr) -> Tile:
     slices = tl.expand_dims(group.to(layout.index) * layout.lanes + tl.arange(0, layout.lanes), layout.axis)
-    positions = tl.expand_dims(piece.to(layout.index) * depth + tl.arange(0, depth), 1 - layout.axis)
-    return Tile(slices, positions, (slices < layout.slices) & (positions < n)), piece
+    start, steps = piece.to(layout.index) * depth, tl.expand_dims(tl.arange(0, depth), 1 - layout.axis)
+    # Summed in 64 bits, a thread's addresses differ by constants, and so take no registers.
+    positions = start.to(tl.int64) + steps if len(layout.along) == 0 else start + steps
+    return Tile(slices, positions, (slices < layout.slices) & (steps < n - start))
 
 
 @triton.jit
@@ -64,7 +71,7 @@ def load(layout: Layout, stream: Stream, tile: Tile, outside: tl.constexpr) -> V
 
 @triton.jit
 def _in_runs(index: Value, run: tl.constexpr) -> Value:
-    """`index` itself. Triton would give a thread longer runs of bytes than of floats, then trade them around."""
+    """`index` itself. Triton would give a thread longer runs of bytes than of floats, then trade them."""
     return index // run * run + index % run
 
 

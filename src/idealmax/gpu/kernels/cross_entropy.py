@@ -42,7 +42,7 @@ def _merge_smoothed(call: Call, theta: Theta, inside: Value, pieces: State) -> S
 
 @triton.jit
 def _write(call: Call, tile: Tile, piece: Value, theta: Theta, x: Value, state: State) -> None:
-    """`−Σ q·logp`, and if it is wanted `θ·dy·(p·Σ q − q)`. A target past the end is not read, and gives NaN."""
+    """`−Σ q·logp`, and if it is wanted `θ·dy·(p·Σ q − q)`. A target past the end gives NaN, unread."""
     target = take(call.layout, call.target, tile)
     counted, beyond = target >= 0, target >= call.layout.n
     chosen = Tile(tile.slice, target, (tile.slice < call.layout.slices) & counted & ~beyond)
@@ -61,7 +61,7 @@ def _write(call: Call, tile: Tile, piece: Value, theta: Theta, x: Value, state: 
         p, rest = probabilities(call, theta, x, state), wide(call, state[1])
         # At the peak, p − 1 would lose the digits of a nearly certain target.
         miss = tl.where(x_chosen == origin, (-rest / (1 + rest)).to(tl.float32), p - 1)
-        dx = hard * tl.where(tile.position == target.to(call.layout.index), miss, p)
+        dx = hard * tl.where(tile.position.to(call.layout.index) == target.to(call.layout.index), miss, p)
         if call.shares is not None:
             dx += p * (each * wide(call, state[3])).to(tl.float32) - each.to(tl.float32) * _weights(
                 call, tile

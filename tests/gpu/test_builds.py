@@ -1,0 +1,87 @@
+"""The kernels as Triton compiles them for real cards, which needs none. Each is built at its largest tile."""
+
+import re
+
+import pytest
+import torch
+from gpu import without_gpu
+
+import idealmax
+from idealmax import grad
+
+F32, F16, BF16 = torch.float32, torch.float16, torch.bfloat16
+
+
+def per_slice(x, axis):
+    return x.select(axis, 0).zero_().contiguous()
+
+
+def with_options(x, axis):
+    temperature = per_slice(x, axis).unsqueeze(axis).double()
+    return idealmax.softmax(x, axis, temperature=temperature, where=x > 0, bias=x)
+
+
+CALLS = {
+    "softmax": idealmax.softmax,
+    "options": with_options,
+    "log_softmax": lambda x, axis: idealmax.log_softmax(x, axis, temperature=0.7),
+    "logsumexp": idealmax.logsumexp,
+    "cross_entropy": lambda x, axis: idealmax.cross_entropy(x, per_slice(x, axis).long(), axis),
+    "grad softmax": lambda x, axis: grad.softmax(x, x, axis),
+    "grad log_softmax": lambda x, axis: grad.log_softmax(x, x, axis),
+    "grad logsumexp": lambda x, axis: grad.logsumexp(per_slice(x, axis), x, axis),
+    "grad cross_entropy": lambda x, axis: grad.cross_entropy(x, per_slice(x, axis).long(), axis),
+    "grad smoothed": lambda x, axis: grad.cross_entropy(
+        x, per_slice(x, axis).long(), axis, label_smoothing=0.1
+    ),
+}
+
+WHOLE, SPLIT = ["run_whole"], ["reduce_pieces", "write_pieces"]
+MERGED = ["reduce_pieces", "merge_pieces", "write_pieces"]
+
+# The call, type, shape, axis, and the programs that it launches.
+BUILDS = [
+    ("softmax", F32, (2, 16384), 1, WHOLE),
+    ("softmax", BF16, (2, 32768), 1, WHOLE),
+    ("softmax", F16, (64, 1000), 1, WHOLE),
+    ("softmax", BF16, (4, 128_256), 1, SPLIT),
+    ("options", F32, (2, 16384), 1, WHOLE),
+    ("log_softmax", F32, (2, 8192), 1, WHOLE),
+    ("log_softmax", F32, (4096, 64), 0, MERGED),
+    ("logsumexp", F16, (1024, 64), 0, WHOLE),
+    ("cross_entropy", BF16, (2, 32768), 1, WHOLE),
+    ("grad softmax", F32, (2, 8192), 1, WHOLE),
+    ("grad log_softmax", BF16, (4, 128_256), 1, SPLIT),
+    ("grad logsumexp", F32, (64, 32), 1, WHOLE),
+    ("grad cross_entropy", BF16, (2, 16384), 1, WHOLE),
+    ("grad smoothed", BF16, (4, 128_256), 1, SPLIT),
+]
+
+
+@pytest.mark.parametrize("capability", [80, 90])
+@pytest.mark.parametrize(
+    ("call", "dtype", "shape", "axis", "programs"),
+    BUILDS,
+    ids=[f"{call} {dtype} {shape}" for call, dtype, shape, *_ in BUILDS],
+)
+def test_builds(on_device, capability, call, dtype, shape, axis, programs):
+    with without_gpu.compiling(capability) as builds:
+        CALLS[call](torch.zeros(shape, dtype=dtype), axis)
+    assert [build.name for build in builds] == programs
+    for build in builds:
+        assert build.stack_bytes == 0, f"{build.name} spills registers"
+        assert build.shared_bytes <= 4096, f"{build.name} passes entries through shared memory"
+        assert not re.search(r"\b(add|sub|mul|max|min)[.\w]*\.ftz", build.ptx), (
+            "subnormal inputs would be lost"
+        )
+        if dtype == F32:
+            assert not re.search(r"(ex2|lg2)\.approx", build.ptx)
+        if build.name != "merge_pieces":
+            assert re.search(r"ld\.global[.\w]*\.v4\.b32", build.ptx), f"{build.name} has no 128-bit load"
+            assert len(re.findall(r"ld\.global[.\w]*\.b16", build.ptx)) <= 1  # a target's entry
+
+
+def test_unaligned_rows_do_not_spill(on_device):
+    with without_gpu.compiling(90) as builds:
+        idealmax.log_softmax(torch.zeros((2, 32001), dtype=BF16))
+    assert {build.stack_bytes for build in builds} == {0}

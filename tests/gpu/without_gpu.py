@@ -1,0 +1,126 @@
+"""Two stand-ins for a GPU behind the real launch code: Triton's interpreter, and its compiler alone.
+
+`TRITON_INTERPRET=1` counts only if it is set before anything imports Triton, and then rules out compiling.
+These act on each launch instead, so they work in any process, whichever tests came first.
+"""
+
+import re
+import subprocess
+import tempfile
+import warnings
+from contextlib import contextmanager
+from functools import cache
+from types import SimpleNamespace
+from typing import NamedTuple
+
+import ml_dtypes
+import numpy as np
+import pytest
+import triton
+import triton.language as tl
+from triton.backends.compiler import GPUTarget
+from triton.runtime import interpreter
+from triton.runtime.jit import JITFunction
+
+_interpreted = cache(interpreter.InterpretedFunction)
+_cast = interpreter.InterpreterBuilder.cast_impl
+
+
+def _interpret(kernel, *arguments, grid, warmup, **options):
+    core = interpreter._patch_lang(tl.sum.fn)  # once per launch, where Triton would do so on every call
+    try:
+        with np.errstate(all="ignore"), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "All-NaN")
+            _interpreted(kernel.fn).run(*arguments, grid=grid, warmup=warmup, **options)
+    finally:
+        core.restore()
+
+
+def _call(function, *arguments, **options):
+    return _interpreted(function.fn).rewrite()(*arguments, **options)
+
+
+def _rounding_cast(builder, source, to):
+    """The interpreter truncates to bfloat16. The hardware rounds to nearest."""
+    if source.dtype.scalar == tl.bfloat16:
+        source = interpreter.TensorHandle(source.data.view(ml_dtypes.bfloat16).astype(np.float32), tl.float32)
+    if to.scalar == tl.bfloat16:
+        return interpreter.TensorHandle(source.data.astype(ml_dtypes.bfloat16).view(np.uint16), tl.bfloat16)
+    return _cast(builder, source, to)
+
+
+def _fused_fma(builder, a, b, c):
+    """Before Triton 3.9 the interpreter rounds the product. A long double holds it whole."""
+    return interpreter.TensorHandle(
+        (a.data.astype(np.longdouble) * b.data + c.data).astype(np.float32), tl.float32
+    )
+
+
+def _off_by_two_ulps(exact, seed):
+    """Up or down, as the low bit of `seed` says."""
+    return exact * np.where(seed.view(np.uint32) & 1, np.float32(1 + 2**-22), np.float32(1 - 2**-22))
+
+
+def _approximate_exp2(builder, x):
+    """The hardware's is approximate, and flushes a subnormal result to 0."""
+    y = _off_by_two_ulps(np.exp2(x.data), x.data)
+    return interpreter.TensorHandle(np.where(y < 2.0**-126, np.float32(0), y), tl.float32)
+
+
+def _approximate_division(builder, a, b):
+    """So is its float32 division."""
+    quotient = a.data / b.data
+    exact = quotient.dtype == np.float64
+    return interpreter.TensorHandle(
+        quotient if exact else _off_by_two_ulps(quotient, quotient), a.dtype.scalar
+    )
+
+
+@contextmanager
+def interpreting():
+    """Run each launch under the interpreter, with arithmetic that is no better than the hardware's."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(JITFunction, "run", _interpret)
+        patch.setattr(JITFunction, "__call__", _call)
+        patch.setattr(interpreter.InterpreterBuilder, "cast_impl", _rounding_cast)
+        patch.setattr(interpreter.InterpreterBuilder, "create_exp2", _approximate_exp2)
+        patch.setattr(interpreter.InterpreterBuilder, "create_fdiv", _approximate_division)
+        patch.setattr(interpreter.InterpreterBuilder, "create_fma", _fused_fma)
+        yield
+
+
+class Build(NamedTuple):
+    name: str
+    ptx: str
+    stack_bytes: int
+    shared_bytes: int
+
+
+def _inspect(compiled):
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+        file.write(compiled.asm["cubin"])
+        file.flush()
+        usage = subprocess.check_output(
+            [triton.knobs.nvidia.cuobjdump.path, "-res-usage", file.name], text=True
+        )
+    stack_bytes = int(re.search(r"STACK:(\d+)", usage)[1])
+    return Build(compiled.name, compiled.asm["ptx"], stack_bytes, compiled.metadata.shared)
+
+
+@contextmanager
+def compiling(capability):
+    """Compile each launch as Triton would specialise it on such a card; run nothing. Yields the builds."""
+    builds, run = [], JITFunction.run
+    card = SimpleNamespace(
+        get_current_device=lambda: f"sm_{capability}",
+        get_current_stream=lambda device: None,
+        get_current_target=lambda: GPUTarget("cuda", capability, 32),
+    )
+
+    def compile_only(kernel, *arguments, warmup, **options):
+        builds.append(_inspect(run(kernel, *arguments, warmup=True, **options)))
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(triton.runtime.driver, "_active", card)
+        patch.setattr(JITFunction, "run", compile_only)
+        yield builds
