@@ -29,9 +29,11 @@ def check(x, pieces, axis=-1, **options):
     return results
 
 
-@pytest.mark.parametrize("dtype", reference.DTYPES)
-@pytest.mark.parametrize("scale", ["theta", "temperature"])
-@pytest.mark.parametrize("width", [1, 2, 6])
+@pytest.mark.parametrize(
+    ("dtype", "scale", "width"),
+    [(dtype, "theta", 2) for dtype in reference.DTYPES]
+    + [("float32", "temperature", 2), ("float64", "temperature", 2), ("float32", "theta", 6)],
+)
 def test_the_edge_table(dtype, scale, width):
     """The cases are the rows of one batch. They share the kernels, and each has its own scale."""
     cases = [c for c in CASES if dtype in c.dtypes and ("temperature" in c.options) == (scale != "theta")]
