@@ -147,6 +147,20 @@ def test_a_temperature_that_is_a_number(name):
     check_all_orders(lambda x: CALLS[name](x, temperature=0.7), normal(3, 5))
 
 
+@each_call
+@pytest.mark.parametrize("option", ["theta", "temperature"])
+def test_both_ways_to_a_scale_s_gradient_agree(name, option, portable):
+    x, scale = normal(3, 5), leaf(THETA.abs(), torch.float64)
+    x[1, 2], x[2, 1] = 1e30, nan
+    if name != "soft cross_entropy":  # whose loss would be infinite
+        x[0, 3] = -inf
+    y = CALLS[name](x, where=KEPT, bias=normal(5, seed=4), **{option: scale})
+    dy = normal(*y.shape, seed=5)
+    assert_close(
+        *(grad(y, scale, dy, retain_graph=True, create_graph=c) for c in (False, True)), equal_nan=True
+    )
+
+
 def test_a_loss_per_slice():
     check_all_orders(lambda x: idealmax.cross_entropy(x, INDEX, reduction="none"), normal(3, 5))
 

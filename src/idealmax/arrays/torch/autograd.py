@@ -16,7 +16,7 @@ from torch._C import _are_functorch_transforms_active, _is_tracing, _len_torch_d
 from torch._C._functorch import TransformType, get_interpreter_stack, is_legacy_batchedtensor
 from torch.autograd import Function, forward_ad
 
-from idealmax.arrays.torch import operators
+from idealmax.arrays.torch import operators, scale_gradient
 from idealmax.arrays.torch.derivatives import FORMULAS, SHIFTING, Point, divisor
 from idealmax.arrays.torch.device import mean
 from idealmax.arrays.torch.operations import (
@@ -144,8 +144,11 @@ def _backward(ctx: Any, dy: Tensor | None, *_: Any) -> tuple[Tensor | None, ...]
     only_first_order = not (
         is_grad_enabled() or forward_ad._current_level >= 0 or is_legacy_batchedtensor(dy)
     )
-    if only_first_order and not (wanted[THETA] or wanted[TEMPERATURE] or _wants_target(ctx.name, wanted)):
-        return tuple(_by_kernels(ctx, arguments, y, dy, wanted))
+    if only_first_order and not _wants_target(ctx.name, wanted):
+        if not (wanted[THETA] or wanted[TEMPERATURE]):
+            return tuple(_by_kernels(ctx, arguments, y, dy, wanted))
+        if not needs((dy, *arguments))[0] and scale_gradient.applies(ctx.name, arguments):
+            return tuple(_by_kernels(ctx, arguments, y, dy, wanted))
     return tuple(by_formulas(ctx.name, (ctx.x_type, ctx.y_type), arguments, y, dy, wanted))
 
 
@@ -158,11 +161,12 @@ def _by_kernels(ctx: Any, arguments: list[Any], y: Any, dy: Tensor, wanted: Any)
     gradients: list[Tensor | None] = [None] * len(wanted)
     x, axis, theta, temperature, where, bias, dtype, *own = arguments
     dtype = None  # or the gradient's type, where x's does not suit it
-    if ctx.y_type is not ctx.x_type or wanted[BIAS]:
+    scaled = wanted[THETA] or wanted[TEMPERATURE]
+    if ctx.y_type is not ctx.x_type or wanted[BIAS] or scaled:
         dtype = (
             torch.float64 if ctx.y_type is torch.float64 or not ctx.x_type.is_floating_point else ctx.x_type
         )
-        if wanted[BIAS]:
+        if wanted[BIAS] or scaled:  # their gradients are sums of dx
             dtype = torch.promote_types(dtype, torch.float32)
     common = (x if y is None else y, axis, theta, temperature, where, bias, dtype, dy)
     if name == "kl_divergence":
@@ -174,6 +178,8 @@ def _by_kernels(ctx: Any, arguments: list[Any], y: Any, dy: Tensor, wanted: Any)
         gradients[X] = dx
     if wanted[BIAS]:
         gradients[BIAS] = dx.sum_to_size(bias.shape)
+    if scaled:
+        gradients[THETA if wanted[THETA] else TEMPERATURE] = scale_gradient.from_dx(name, arguments, dx)
     return gradients
 
 
