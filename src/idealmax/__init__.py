@@ -1,7 +1,7 @@
 """Softmax as near to the mathematical Ideal as floating point allows."""
 
 from importlib import import_module as _import_module
-from types import ModuleType as _ModuleType
+from typing import Any as _Any
 
 from idealmax import grad
 from idealmax.api.core import log_softmax, logsumexp, softmax
@@ -24,6 +24,7 @@ __all__ = [
     "log_softmax",
     "logcumsumexp",
     "logsumexp",
+    "methods",
     "sample",
     "segment_log_softmax",
     "segment_logsumexp",
@@ -33,13 +34,16 @@ __all__ = [
     "sparsemax",
     "top_k",
     "warmup",
+    "which",
 ]
 
 _LAZY_SUBMODULES = {"ideal", "jit", "nn", "special"}
 
 
-def __getattr__(name: str) -> _ModuleType:
+def __getattr__(name: str) -> _Any:
     """Import a submodule, and whatever it needs, on first use."""
+    if name in ("methods", "which"):
+        return getattr(_import_module("idealmax.ideal.paths"), name)
     if name in _LAZY_SUBMODULES:
         return _import_module(f"idealmax.{name}")
     raise AttributeError(f"module 'idealmax' has no attribute {name!r}")

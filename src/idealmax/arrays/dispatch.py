@@ -8,7 +8,6 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-from idealmax.arrays import numpy_library
 from idealmax.rules.axes import Axis
 from idealmax.rules.scores import Options
 
@@ -20,22 +19,23 @@ _MODULES = {
     "dask": "lazy",
     "pandas": "pandas_library",
     "xarray": "xarray_library",
+    "Array API": "array_api",
 }
 """The package that defines an array's class, or a base of it, and the module here that serves the array.
 
-Such a module has `core` and `family`, with the signatures below. Any other Array API array goes to
-`array_api`, and all else to NumPy.
+Such a module has `core` and `family`, with the signatures below. All other input goes to NumPy.
 """
+
+
+def library_name(kind: type) -> str:
+    packages = (base.__module__.partition(".")[0] for base in kind.__mro__)
+    other = "Array API" if hasattr(kind, "__array_namespace__") else "numpy"
+    return next((package for package in packages if package in _MODULES), other).replace("jaxlib", "jax")
 
 
 @lru_cache(maxsize=128)
 def _find(kind: type) -> ModuleType:
-    for base in kind.__mro__:
-        if name := _MODULES.get(base.__module__.partition(".")[0]):
-            return import_module(f"idealmax.arrays.{name}")
-    return (
-        import_module("idealmax.arrays.array_api") if hasattr(kind, "__array_namespace__") else numpy_library
-    )
+    return import_module(f"idealmax.arrays.{_MODULES[library_name(kind)]}")
 
 
 def _module(kind: type) -> ModuleType:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from idealmax.arrays.calls import losses
 from idealmax.arrays.library import BY_LAYOUT
-from idealmax.arrays.ndarray import backend, core, unwrap
+from idealmax.arrays.ndarray import backend, core, eager, unwrap
 from idealmax.arrays.replay import replayed
 from idealmax.rules.arguments import REDUCTIONS
 from idealmax.rules.axes import Axis, Shape
@@ -29,7 +29,7 @@ class _NumPy:
 
     def adopt(self, value: Any, like: Any) -> tuple[NDArray[Any], str, NDArray[np.bool] | None]:
         unmasked = ~value.mask if type(value) is not np.ndarray and np.ma.is_masked(value) else None
-        array = np.asarray(value)
+        array = eager(value)
         return array, name_of(array.dtype), unmasked
 
     def dense(self, array: NDArray[Any], type_name: str, shape: Shape) -> NDArray[Any]:

@@ -20,15 +20,13 @@ def _unadorned(name: str, x: Any, axis: Axis, options: Options) -> Any:
 
 def plain(name: str, x: Any, axis: Axis) -> Any:
     """Run a core function without options. The usual replay is spelt out, as it is most of a small call."""
-    if (
-        type(x) is ndarray
-        and type(axis) is int
-        and (replay := known.get((name, axis, x.shape, x.strides, x.dtype)))
-    ):
-        shape, dtype = replay[2][0]
-        if shape:
-            replay[0]((x, result := empty(shape, dtype)))
-            return result
+    if type(x) is not ndarray:
+        return dispatch.core(name, x, axis, _NO_OPTIONS, None, False)
+    if type(axis) is int and (replay := known.get((name, axis, x.shape, x.strides, x.dtype))):
+        ((shape, dtype),) = replay.results
+        if shape is not None:
+            replay.run((x, result := empty(shape, dtype)))
+            return result if shape else replay.answer([x, result])
     return replayed(_unadorned, name, x, axis, _NO_OPTIONS, ())
 
 

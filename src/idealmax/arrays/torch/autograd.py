@@ -1,11 +1,12 @@
 """Run an operation so that autograd, and whatever else is watching, can follow it.
 
-In plain eager mode a light `Function` calls the kernels itself, since a trip through PyTorch's dispatcher costs
-more than a small softmax. Under a tracer or a `torch.func` transform the registered operator runs instead.
+In plain eager mode a light `Function` calls the kernels itself, since PyTorch's dispatcher costs more than a
+small softmax. Under a tracer or a `torch.func` transform the registered operator runs instead.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -15,14 +16,13 @@ from torch._C import _are_functorch_transforms_active, _is_tracing, _len_torch_d
 from torch._C._functorch import TransformType, get_interpreter_stack, is_legacy_batchedtensor
 from torch.autograd import Function, forward_ad
 
-from idealmax.arrays.torch import operators
+from idealmax.arrays.torch import operators, scale_gradient
 from idealmax.arrays.torch.derivatives import FORMULAS, SHIFTING, Point, divisor
 from idealmax.arrays.torch.device import mean
 from idealmax.arrays.torch.operations import (
     AXIS,
     BIAS,
     COMMON,
-    DTYPE,
     FROM_RESULT,
     OPERATIONS,
     TEMPERATURE,
@@ -30,6 +30,7 @@ from idealmax.arrays.torch.operations import (
     X,
     compute,
 )
+from idealmax.arrays.torch.tensors import adopt
 from idealmax.rules import arguments as checks
 
 ORDINARY = (Tensor, torch.nn.Parameter)
@@ -38,9 +39,9 @@ _SECOND, _WEIGHT = COMMON, COMMON + 1
 
 def is_watched() -> bool:
     """Whether anything but reverse-mode autograd needs to see each operation."""
-    return bool(
+    return (
         _are_functorch_transforms_active()
-        or _len_torch_dispatch_stack()
+        or _len_torch_dispatch_stack() > 0
         or forward_ad._current_level >= 0
         or _is_tracing()
     )
@@ -64,7 +65,7 @@ def run(name: str, arguments: Any) -> Any:
         return compute(name, arguments)
     if name not in FORMULAS:
         raise _not_differentiable(name)
-    return _apply_eager(*arguments, name)
+    return _Eager.apply(*arguments, name)  # type: ignore[no-untyped-call]
 
 
 def run_operator(name: str, *arguments: Any) -> Any:
@@ -77,7 +78,8 @@ def run_operator(name: str, *arguments: Any) -> Any:
         raise NotImplementedError(  # PyTorch would give zeros
             "forward mode cannot be nested through idealmax; use torch.func.hessian, or jacrev for one order"
         )
-    return _Transformable.apply(*values[:AXIS], _Axes(values[AXIS]), *values[AXIS + 1 :], name)
+    values[AXIS] = _Axes(values[AXIS])
+    return _Transformable.apply(*values, name)  # type: ignore[no-untyped-call]
 
 
 def _reduced_loss(values: list[Any]) -> Tensor:
@@ -120,6 +122,7 @@ def _remember(name: str, ctx: Any, inputs: Any, output: Any, forward_too: bool =
     ctx.y_type = y.dtype
     if forward_too:
         ctx.y_shape = y.shape
+        ctx.set_materialize_grads(False)
         ctx.save_for_forward(y if name in FROM_RESULT else None, *saved)
 
 
@@ -134,31 +137,36 @@ def _recall(ctx: Any) -> tuple[list[Any], Tensor | None]:
     return arguments, y
 
 
-def _backward(ctx: Any, dy: Tensor, *_: Any) -> tuple[Tensor | None, ...]:
+def _backward(ctx: Any, dy: Tensor | None, *_: Any) -> tuple[Tensor | None, ...]:
     (arguments, y), wanted = _recall(ctx), ctx.needs_input_grad
-    if ctx.name == "cross_entropy" and wanted[_WEIGHT]:
-        raise RuntimeError("cross_entropy has no gradient for weight; pass weight.detach()")
+    if dy is None:
+        return (None,) * len(wanted)
     only_first_order = not (
         is_grad_enabled() or forward_ad._current_level >= 0 or is_legacy_batchedtensor(dy)
     )
-    if only_first_order and not (wanted[THETA] or wanted[TEMPERATURE] or _wants_target(ctx.name, wanted)):
-        return tuple(_by_kernels(ctx, arguments, y, dy, wanted))
-    return tuple(_by_formulas(ctx, arguments, y, dy, wanted))
+    if only_first_order and not _wants_target(ctx.name, wanted):
+        if not (wanted[THETA] or wanted[TEMPERATURE]):
+            return tuple(_by_kernels(ctx, arguments, y, dy, wanted))
+        if not needs((dy, *arguments))[0] and scale_gradient.applies(ctx.name, arguments):
+            return tuple(_by_kernels(ctx, arguments, y, dy, wanted))
+    return tuple(by_formulas(ctx.name, (ctx.x_type, ctx.y_type), arguments, y, dy, wanted))
 
 
 def _wants_target(name: str, wanted: Any) -> bool:
-    return name == "cross_entropy" and wanted[_SECOND]
+    return name == "cross_entropy" and (wanted[_SECOND] or wanted[_WEIGHT])
 
 
 def _by_kernels(ctx: Any, arguments: list[Any], y: Any, dy: Tensor, wanted: Any) -> list[Tensor | None]:
-    name, gradients = ctx.name, [None] * len(wanted)
+    name = ctx.name
+    gradients: list[Tensor | None] = [None] * len(wanted)
     x, axis, theta, temperature, where, bias, dtype, *own = arguments
     dtype = None  # or the gradient's type, where x's does not suit it
-    if ctx.y_type is not ctx.x_type or wanted[BIAS]:
+    scaled = wanted[THETA] or wanted[TEMPERATURE]
+    if ctx.y_type is not ctx.x_type or wanted[BIAS] or scaled:
         dtype = (
             torch.float64 if ctx.y_type is torch.float64 or not ctx.x_type.is_floating_point else ctx.x_type
         )
-        if wanted[BIAS]:
+        if wanted[BIAS] or scaled:  # their gradients are sums of dx
             dtype = torch.promote_types(dtype, torch.float32)
     common = (x if y is None else y, axis, theta, temperature, where, bias, dtype, dy)
     if name == "kl_divergence":
@@ -170,6 +178,8 @@ def _by_kernels(ctx: Any, arguments: list[Any], y: Any, dy: Tensor, wanted: Any)
         gradients[X] = dx
     if wanted[BIAS]:
         gradients[BIAS] = dx.sum_to_size(bias.shape)
+    if scaled:
+        gradients[THETA if wanted[THETA] else TEMPERATURE] = scale_gradient.from_dx(name, arguments, dx)
     return gradients
 
 
@@ -178,7 +188,7 @@ def _kl_by_kernels(common: tuple[Any, ...], y: Any, wanted: Any) -> list[Tensor 
     if wanted[X] or wanted[BIAS]:
         gradients[X] = run("grad_kl_divergence", (*common, y, False, "x"))
     if wanted[_SECOND] or wanted[BIAS]:
-        y = operators.adopt(y, common[X])
+        y = adopt(y, common[X])
         by_y = run("grad_kl_divergence", (*common, y.expand_as(common[X]), True, "y"))
         gradients[_SECOND] = by_y.sum_to_size(y.shape)
         if wanted[BIAS]:
@@ -186,11 +196,20 @@ def _kl_by_kernels(common: tuple[Any, ...], y: Any, wanted: Any) -> list[Tensor 
     return [gradient if keep else None for gradient, keep in zip(gradients, wanted, strict=True)]
 
 
-def _by_formulas(ctx: Any, arguments: list[Any], y: Any, dy: Tensor, wanted: Any) -> list[Tensor | None]:
-    name, arguments = ctx.name, operators.typed(ctx.name, arguments)
-    at = Point(
-        run, name, arguments, y, torch.float64 in (ctx.x_type, ctx.y_type) or not ctx.x_type.is_floating_point
-    )
+def by_formulas(
+    name: str,
+    types: tuple[torch.dtype, ...],
+    arguments: list[Any],
+    y: Tensor | None,
+    dy: Tensor,
+    wanted: Any,
+    run: Callable[..., Any] = run,
+) -> list[Tensor | None]:
+    """The `wanted` arguments' gradients, such that autograd can follow. `types` are x's and the result's."""
+    if name == "cross_entropy" and wanted[_WEIGHT]:
+        raise RuntimeError("cross_entropy has no gradient for weight; pass weight.detach()")
+    arguments = operators.typed(name, arguments)
+    at = Point(run, name, arguments, y, any(t is torch.float64 or not t.is_floating_point for t in types))
     ds = FORMULAS[name](at, dy.to(at.work), *arguments[COMMON:])
     ds, second = ds if isinstance(ds, tuple) else (ds, None)
     parts = [(at, ds)]
@@ -221,9 +240,6 @@ class _Eager(Function):
     backward = staticmethod(_backward)
 
 
-_apply_eager = super(Function, _Eager).apply  # type: ignore[misc]  # `Function.apply` only adds `torch.func`
-
-
 class _Axes(tuple[int, ...]):
     """One argument, where `torch.func` would take a list or a tuple apart."""
 
@@ -251,13 +267,21 @@ class _Transformable(Function):
             return None
         arguments, y = _recall(ctx)
         wanted = [tangent is not None and tangent.is_floating_point() for tangent in tangents]
-        if ctx.name == "cross_entropy" and wanted[_WEIGHT]:
-            raise RuntimeError("cross_entropy has no gradient for weight; pass weight.detach()")
+        dy = torch.zeros(ctx.y_shape, dtype=ctx.y_type, device=arguments[X].device)
+        evaluated = []
+
+        def record(*call: Any) -> Any:
+            evaluated.append(run(*call))
+            return evaluated[-1]
 
         def gradients(dy: Tensor) -> list[Tensor]:
-            return [g for g in _by_formulas(ctx, arguments, y, dy, wanted) if g is not None]
+            found = by_formulas(
+                ctx.name, (ctx.x_type, ctx.y_type), arguments, y, dy, wanted, lambda *call: evaluated.pop(0)
+            )
+            return [gradient for gradient in found if gradient is not None]
 
-        dy = torch.zeros(ctx.y_shape, dtype=ctx.y_type, device=arguments[X].device)
+        # Inside `vjp` forward mode is on again, so an operation run there would come back here without end.
+        by_formulas(ctx.name, (ctx.x_type, ctx.y_type), arguments, y, dy, wanted, record)
         results, transpose = torch.func.vjp(gradients, dy)[:2]
         given = [tangent for tangent, keep in zip(tangents, wanted, strict=True) if keep]
         (result,) = transpose([tangent.to(like.dtype) for tangent, like in zip(given, results, strict=True)])

@@ -1,6 +1,6 @@
 """Each function's gradient for the scores `s = θ·(x + bias)`, in operations that autograd can follow.
 
-The kernels give the first derivative for x. All else comes from here: that for θ, higher orders, forward mode.
+The kernels give the first derivative for x. That for θ, higher orders and forward mode come from here.
 """
 
 from __future__ import annotations
@@ -93,8 +93,9 @@ class Point:
         divides = self.temperature is not None
         infinite = self.scale == 0 if divides else self.scale.isinf()
         scale = where(infinite, 1.0, self.scale)
-        limit = values.detach() * (inf if divides else self.scale.detach())
-        return where(infinite, where(values == 0, 0.0, limit), values / scale if divides else values * scale)
+        far = inf if divides else self.scale.detach()
+        limit = where(values > 0, far, where(values < 0, -far, values * 0))
+        return where(infinite, limit, values / scale if divides else values * scale)
 
     def by_scale(self, ds: Tensor, shifts: bool) -> Tensor:
         """Per slice: the gradient for θ, `Σ ds·z`, or for the temperature.
@@ -103,8 +104,10 @@ class Point:
         """
         z = _finite(self.z)
         if not shifts:
-            share = ds.detach().abs()
-            z = _finite(z - self.sum(_finite(share / self.sum(share)) * z.detach()))
+            with torch.no_grad():
+                share = ds.abs()
+                centre = self.sum(_finite(share / self.sum(share)) * z)
+            z = _finite(z - centre)
         total = self.sum(ds * z)
         return total if self.temperature is None else -self.times_theta(self.times_theta(total))
 
@@ -196,7 +199,7 @@ def _cross_entropy(
 
 
 def _segment_sum(at: Point, terms: Tensor, ids: Tensor) -> Tensor:
-    """At each position, its segment's sum. The ids' ranks stand for them, so that their range need not be read."""
+    """At each position, its segment's sum. Ranks stand for the ids, whose range may be unknown."""
     ranks = (ids := ids.long().contiguous()).sort().values
     ranks = torch.searchsorted(ranks, ids)
     return torch.zeros_like(terms).index_add(at.axes[0], ranks, terms).index_select(at.axes[0], ranks)
@@ -218,7 +221,7 @@ def _segment_logsumexp(at: Point, dy: Tensor, ids: Tensor, count: Any) -> Tensor
 
 
 def _logcumsumexp(at: Point, dy: Tensor) -> Tensor:
-    """Two linear recurrences, each in units of the running peak: the sums forward, and `dy` over them back."""
+    """Two linear recurrences in units of the running peak: the sums forward, and `dy` over them back."""
     (axis,), z = at.axes, at.z
     if not z.shape[axis]:
         return dy
