@@ -56,6 +56,11 @@ def _fused_fma(builder, a, b, c):
     )
 
 
+def _minimum_past_nan(builder, a, b):
+    """The hardware's passes over NaN. That of Triton 3.7's interpreter does not."""
+    return builder.binary_op(a, b, np.fmin)
+
+
 def _off_by_two_ulps(exact, seed):
     """Up or down, as the low bit of `seed` says."""
     return exact * np.where(seed.view(np.uint32) & 1, np.float32(1 + 2**-22), np.float32(1 - 2**-22))
@@ -86,6 +91,7 @@ def interpreting():
         patch.setattr(interpreter.InterpreterBuilder, "create_exp2", _approximate_exp2)
         patch.setattr(interpreter.InterpreterBuilder, "create_fdiv", _approximate_division)
         patch.setattr(interpreter.InterpreterBuilder, "create_fma", _fused_fma)
+        patch.setattr(interpreter.InterpreterBuilder, "create_minnumf", _minimum_past_nan)
         yield
 
 
