@@ -12,6 +12,7 @@ from numpy import ndarray
 
 from idealmax.arrays.calls.weighted import weighted_logsumexp
 from idealmax.arrays.dispatch import core, family
+from idealmax.arrays.ndarray import eager
 from idealmax.arrays.shortcuts import plain
 from idealmax.rules.axes import Axis, Shape, per_slice_shape, reduced_axes
 from idealmax.rules.dtypes import as_float
@@ -68,7 +69,7 @@ def logsumexp(
 def _array(x: Any) -> Array:
     """Lists, and labelled arrays too, become NumPy's as they do in SciPy. A mask is kept."""
     if isinstance(x, ndarray | np.generic) or not is_array_api_obj(x):
-        return x if np.ma.is_masked(x) else np.asarray(x)
+        return x if np.ma.is_masked(x) else eager(x)
     return x
 
 

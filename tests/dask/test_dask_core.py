@@ -129,5 +129,5 @@ def test_unknown_sizes_and_lazy_values():
 
 @pytest.mark.parametrize("name", ["theta", "where", "bias", "y"])
 def test_a_lazy_argument_beside_a_numpy_x_is_not_computed(name):
-    with pytest.raises(TypeError, match="lazy but x is not"):
+    with pytest.raises(TypeError, match="is lazy where"):
         idealmax.kl_divergence(np.ones(1), **{"y": np.ones(1), name: da.ones(1, dtype=bool)})

@@ -55,7 +55,7 @@ def _types(own: np.dtype[Any], requested: str | None) -> tuple[str, str]:
 def eager(argument: Any) -> NDArray[Any]:
     """`np.asarray`, which must not compute a lazy array."""
     if type(argument) is not np.ndarray and getattr(argument, "__dask_graph__", lambda: None)() is not None:
-        raise TypeError("an argument is lazy but x is not; compute it, or pass dask.array.asarray(x)")
+        raise TypeError("an argument is lazy where the result cannot be; compute it, or make x a Dask array")
     return np.asarray(argument)
 
 

@@ -33,7 +33,7 @@ def family(function: Callable[..., Any], x: Any, axis: Any, options: Options, *a
     return call.packed(list(map(labels.wrap, results, call.results)))
 
 
-def _values(name: str, table: Any) -> Any:
+def numbers_in(name: str, table: Any) -> Any:
     """The numbers in a Series or DataFrame, with NaN for the missing ones."""
     values = table.to_numpy() if table.ndim == 1 or all(map(_is_plain, table.dtypes)) else None
     if values is not None and _is_plain(values.dtype):
@@ -65,7 +65,7 @@ def _column(name: str, column: Any) -> Any:
 class _Labels:
     def __init__(self, x: Any, axis: Any) -> None:
         self.x = x = x if isinstance(x, pd.Series | pd.DataFrame) else pd.Series(x)  # an Index or an array
-        self.values = _values("x", x)
+        self.values = numbers_in("x", x)
         self.axes = reduced_axes(numbered_axis(axis, _NAMES[: x.ndim]), x.ndim)
 
     def align(self, name: str, value: Any, role: Role) -> Any:
@@ -75,7 +75,7 @@ class _Labels:
         axes = role.pick(range(x.ndim), self.axes)
         if role is Role.BROADCAST and value.ndim < x.ndim:
             axes = [self._axis_of_series(name, value)]
-        values = _values(name, value)
+        values = numbers_in(name, value)
         if len(axes) != value.ndim:
             return values  # the call's own check says which shape it wants
         for own, a in enumerate(axes):

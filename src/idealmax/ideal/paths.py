@@ -48,7 +48,9 @@ class Methods(Tabular, tuple[Method, ...]):
             functions[method[1:]].append(method.function)
         for (library, dtype, path), names in functions.items():
             many = "all" if len(names) == len(_FUNCTIONS) else "the others"
-            dtypes[library, ", ".join(names) if len(names) < len(_FUNCTIONS) / 2 else many, path].append(dtype)
+            dtypes[library, ", ".join(names) if len(names) < len(_FUNCTIONS) / 2 else many, path].append(
+                dtype
+            )
         rows = [(names, library, ", ".join(types), path) for (library, names, path), types in dtypes.items()]
         return table(("functions", "library", "dtype", "path"), rows, ())
 
@@ -110,7 +112,9 @@ def which(fn: Callable[..., Any] | str, *arguments: Any, **keywords: Any) -> Met
         return _method(name, library, scores.result, scores.work, compiled)
     inner = dispatch.library_name(type(x.data)) if library == "xarray" else library
     stand_in = _stand_in(x, library)
-    options = Options(bias=_stand_in(given["bias"]) if "bias" in given else None, dtype=_name(given.get("dtype")))
+    options = Options(
+        bias=_stand_in(given["bias"]) if "bias" in given else None, dtype=_name(given.get("dtype"))
+    )
     scores = ndarray.unwrap(stand_in, None, options)
     compiled = inner not in _PORTABLE_LIBRARIES and _compiles(stand_in, options)
     return _method(name, library, scores.result, scores.work, compiled)
@@ -129,6 +133,6 @@ def _stand_in(array: Any, library: str = "") -> Any:
     if array is None:
         return None
     if library == "pandas":
-        array = import_module("idealmax.arrays.pandas_library").values(array.iloc[:1])
+        array = import_module("idealmax.arrays.pandas_library").numbers_in("x", array.iloc[:1])
     array = array if hasattr(array, "dtype") else np.asarray(array)
     return np.zeros(0 if library and 0 in array.shape else (), _name(array.dtype))
