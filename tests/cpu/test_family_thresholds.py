@@ -55,7 +55,7 @@ def test_top_k(n, k):
     [
         (None, None, None),
         (7, None, None),
-        (sample.LARGEST_HEAP + 1, None, None),
+        (5000, None, None),
         (None, 0.77, None),
         (None, None, 0.03),
         (20, 0.77, 0.3),

@@ -38,11 +38,11 @@ def _find(kind: type) -> ModuleType:
     return import_module(f"idealmax.arrays.{_MODULES[library_name(kind)]}")
 
 
-def _module(kind: type) -> ModuleType:
+def _module(kind: Any) -> ModuleType:
     return _find(kind)
 
 
-def _traced_module(kind: type) -> ModuleType:
+def _traced_module(kind: Any) -> ModuleType:
     """What `torch.compile` traces in place of `_module`: it follows neither a cache nor `import_module`."""
     import idealmax.arrays.torch as tensors
 

@@ -85,48 +85,55 @@ def _checked(call: Callable[..., Any], x: Any, axis: Axis, options: Options, *ar
 def family(call: Callable[..., Any], x: Any, axis: Axis, options: Options, *arguments: Any) -> Any:
     if call in BY_LAYOUT:
         return replayed(_checked, call, x, axis, options, arguments)
-    if (
-        call is losses.log_prob
-        and (loss := _class_losses(x, axis, options, arguments[0], "index")) is not None
-    ):
-        return 0 - loss
-    if (
-        call is losses.cross_entropy
-        and (loss := _plain_cross_entropy(x, axis, options, *arguments)) is not None
-    ):
-        return loss
+    if call in _QUICK and (result := _QUICK[call](x, axis, options, *arguments)) is not None:
+        return result
     return call(NUMPY, unwrap(x, axis, options), *arguments)
 
 
-def _class_losses(x: Any, axis: Axis, options: Options, index: Any, name: str) -> Any:
-    """Replay `−logp` at an int64 array of indices, if they are all in range; else None."""
-    usual = type(x) is type(index) is np.ndarray and x.dtype in _UNROUNDED and index.dtype == _INT64
-    if usual and type(axis) is int and -x.ndim <= axis <= index.ndim == x.ndim - 1 and options.dtype is None:
-        extremes = NUMPY.extremes(index)
-        if extremes and extremes[0] >= 0 and extremes[1] < x.shape[axis]:
-            return replayed(_checked, losses.class_losses, x, axis, options, (name, index))
-    return None
+# The losses look at their indices' values. In the usual case that is all they do beside a replay.
 
 
-def _plain_cross_entropy(
-    x: Any,
-    axis: Axis,
-    options: Options,
-    target: Any,
-    weight: Any,
-    ignored: Any,
-    smoothing: Any,
-    reduction: Any,
-) -> Any:
+def _in_range(x: Any, axis: Axis, options: Options, index: Any) -> bool:
+    if not (type(x) is type(index) is np.ndarray and x.dtype in _UNROUNDED and index.dtype == _INT64):
+        return False
+    if not (type(axis) is int and -x.ndim <= axis <= index.ndim == x.ndim - 1 and options.dtype is None):
+        return False
+    extremes = NUMPY.extremes(index)
+    return extremes is not None and extremes[0] >= 0 and extremes[1] < x.shape[axis]
+
+
+def _log_prob(x: Any, axis: Axis, options: Options, index: Any) -> Any:
+    if not _in_range(x, axis, options, index):
+        return None
+    return 0 - replayed(_checked, losses.class_losses, x, axis, options, ("index", index))
+
+
+def _cross_entropy(x: Any, axis: Axis, options: Options, *settings: Any, dy: Any = None) -> Any:
+    target, weight, ignored, smoothing, reduction = settings
     plain = (
         weight is None and type(ignored) is int and ignored < 0 and type(smoothing) is float and not smoothing
     )
-    if (
-        not plain
-        or reduction not in REDUCTIONS
-        or (loss := _class_losses(x, axis, options, target, "target")) is None
-    ):
+    if not (plain and reduction in REDUCTIONS and _in_range(x, axis, options, target)):
         return None
-    if reduction == "none":
-        return loss
-    return NUMPY.rounded(NUMPY.sum(loss, float(loss.size) if reduction == "mean" else 1.0), name_of(x.dtype))
+    divisor = float(target.size) if reduction == "mean" else 1.0
+    if dy is None:
+        loss = replayed(_checked, losses.class_losses, x, axis, options, ("target", target))
+    else:
+        loss, dx = replayed(
+            _checked, losses.class_gradients, x, axis, options, ("target", target, np.array(dy / divisor))
+        )
+    if reduction != "none":
+        loss = NUMPY.rounded(NUMPY.sum(loss, divisor), name_of(x.dtype))
+    return loss if dy is None else (loss, dx)
+
+
+def _grad_cross_entropy(x: Any, axis: Axis, options: Options, dy: Any, *settings: Any) -> Any:
+    one_number = type(dy) is float or (type(dy) is np.ndarray and not dy.ndim and dy.dtype in _UNROUNDED)
+    return _cross_entropy(x, axis, options, *settings, dy=float(dy)) if one_number else None
+
+
+_QUICK: dict[Any, Callable[..., Any]] = {
+    losses.log_prob: _log_prob,
+    losses.cross_entropy: _cross_entropy,
+    losses.grad_cross_entropy: _grad_cross_entropy,
+}

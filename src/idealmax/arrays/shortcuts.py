@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from numpy import empty, may_share_memory, ndarray
+from numpy import empty, empty_like, may_share_memory, ndarray
 
 from idealmax.arrays import dispatch
 from idealmax.arrays.replay import known, replayed
@@ -19,14 +19,17 @@ def _unadorned(name: str, x: Any, axis: Axis, options: Options) -> Any:
 
 
 def plain(name: str, x: Any, axis: Axis) -> Any:
-    """Run a core function without options. The usual replay is spelt out, as it is most of a small call."""
+    """Run a core function without options."""
     if type(x) is not ndarray:
         return dispatch.core(name, x, axis, _NO_OPTIONS, None, False)
-    if type(axis) is int and (replay := known.get((name, axis, x.shape, x.strides, x.dtype))):
-        ((shape, dtype),) = replay.results
-        if shape is not None:
-            replay.run((x, result := empty(shape, dtype)))
-            return result if shape else replay.answer([x, result])
+    if type(axis) is int or axis is None:
+        try:
+            run, shape, dtype, scalar = known[name, axis, x.shape, x.strides, x.dtype][5]  # type: ignore[index]
+        except (KeyError, TypeError):
+            pass
+        else:
+            run((x, result := empty_like(x, dtype) if shape is None else empty(shape, dtype)))
+            return result[()] if scalar else result
     return replayed(_unadorned, name, x, axis, _NO_OPTIONS, ())
 
 

@@ -42,7 +42,8 @@ class Mass(NamedTuple):
         """`log Σ exp(θ·(x − peak))`, or 0 if no entry is live."""
         top = shift.peak_exp()
         if self.apart is None:  # good to an absolute error only
-            return log1p_ratio(self.sum().plus(top.scaled(-1)).normalised(), top)
+            rest = either(self.peak == -INF, top, self.sum()).plus(top.scaled(-1))
+            return log1p_ratio(rest.normalised(), top)
         return log1p_ratio(self.apart.rest, top)
 
     def logsumexp(self, shift: Shift) -> Value:

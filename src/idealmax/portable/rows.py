@@ -77,7 +77,7 @@ class Rows:
 
     def column(self, array: Array) -> Array:
         """A per-slice argument, ready to broadcast against the rows."""
-        return self.xp.reshape(array, (*self.shape, 1))
+        return self.xp.reshape(self.xp.broadcast_to(array, self.shape), (*self.shape, 1))
 
     def entries(self, rows: Array, type_name: str | None = None) -> Array:
         """A result that is laid out as x is. Its rows may have another length if a slice spans one axis."""

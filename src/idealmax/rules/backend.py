@@ -23,7 +23,7 @@ class Backend(Protocol):
 
     **Arguments** are checked and belong to the library of `scores.x`. In NumPy:
 
-    - *per slice*: x's shape without `scores.axes` (0-d for a 1-D x); native, possibly strided or
+    - *per slice*: x's shape without `scores.axes` (or 0-d, for all); native, possibly strided or
       read-only. Indices are int64. Reals are float32 or float64, or long double if `scores.work` is.
     - *per position*: likewise, of shape `(n,)`.
     - *like x*: x's shape, in any real type, strides (0 too) and byte order, as x itself may be.

@@ -32,6 +32,15 @@ def class_losses(library: Library, scores: Scores, name: str, index: Array) -> A
     return library.backend(scores).cross_entropy(scores, index, None, 0.0)
 
 
+@by_layout
+def class_gradients(
+    library: Library, scores: Scores, name: str, index: Array, dy: Array
+) -> tuple[Array, Array]:
+    """The same losses and their gradient, for a 0-d `dy`."""
+    index = operands.per_slice(library, scores, name, index, "int64")
+    return library.backend(scores).grad_cross_entropy(scores, dy, index, None, 0.0)
+
+
 def log_prob(library: Library, scores: Scores, index: Any) -> Array:
     losses = library.backend(scores).cross_entropy(scores, _index(library, scores, index), None, 0.0)
     return library.rounded(0 - losses, scores.result)

@@ -21,6 +21,7 @@ from idealmax.rules.scores import Options
 from idealmax.rules.thread_count import CAP
 
 _USUAL = {torch.float16, torch.float32, torch.float64}
+_THREADED = 8192  # no kernel shares fewer entries among threads
 _CONSTANTS = {type(None), bool, int, float, str}
 
 
@@ -106,11 +107,9 @@ def plain(name: str, x: Tensor, axis: Axis) -> Any:
         return capped(shortcuts.plain, name, as_array(x), axis)
     loan: Any = _Loan()
     loan.tensor = x
-    token = CAP.set(get_num_threads())
-    try:
-        result = shortcuts.plain(name, from_dlpack(loan), axis)
-    finally:
-        CAP.reset(token)
+    if (array := from_dlpack(loan)).size >= _THREADED:
+        return capped(shortcuts.plain, name, array, axis)
+    result = shortcuts.plain(name, array, axis)
     return from_numpy(result) if type(result) is ndarray else as_tensor(result)
 
 

@@ -4,17 +4,30 @@ from __future__ import annotations
 
 from idealmax.cpu.exp import Shift
 from idealmax.cpu.floats import FLOATS
-from idealmax.cpu.kernels.cut import Pool
+from idealmax.cpu.kernels.cut import Pool, keep_count
 from idealmax.cpu.pairs import INF
-from idealmax.cpu.simd import Format, Pointer, Value, Variable, maximum, minimum, store_kept, when
+from idealmax.cpu.reducers import Add
+from idealmax.cpu.simd import (
+    Format,
+    Pointer,
+    Value,
+    Variable,
+    loop,
+    maximum,
+    minimum,
+    select,
+    store_kept,
+    when,
+)
+from idealmax.cpu.simd.memory import LINE
 from idealmax.cpu.tiles.rows import Rows
 from idealmax.cpu.tiles.tile import UNROLL, Fetch
 from idealmax.cpu.tiles.view import View
 from idealmax.cpu.variant import Operand
 
 _COLUMNS = ("key", "weight", "position")
-_SLACK = 256
-"""Bytes after each column, for one step's stores."""
+_SLACK = 320
+"""Bytes after each column, for one step's stores and for alignment."""
 
 
 class Candidates:
@@ -22,7 +35,9 @@ class Candidates:
 
     def __init__(self, row: Rows, room: Pointer, capacity: Value) -> None:
         self.row, self.capacity, self.size = row, capacity, row.zero.itemsize
-        self.columns = {name: room + i * (capacity * self.size + _SLACK) for i, name in enumerate(_COLUMNS)}
+        self.columns = {
+            name: room + i * ((capacity * self.size + _SLACK) & -LINE) for i, name in enumerate(_COLUMNS)
+        }
 
     @staticmethod
     def bytes_for(capacity: int, itemsize: int) -> int:
@@ -30,6 +45,24 @@ class Candidates:
 
     def read(self, stream: str, fetch: Fetch) -> Value:
         return fetch(stream, self.row.zero.kind)
+
+    def floor_for(self, shift: Shift, k: Value) -> Value:
+        """A key that at least k entries reach, and usually few more.
+
+        The row is cut into stretches, and those by lane, to about 4k groups. The k-th highest of their maxima
+        is such a key.
+        """
+        row, lanes = self.row, UNROLL * self.row.lanes
+        stretches, dead = 4 * k // lanes + 1, row.zero.full(-INF).widen(lanes)
+        groups, length = stretches * lanes, (row.n // stretches + lanes) & -lanes
+        for stretch in loop(0, stretches + 1):  # the one more is empty, and pads the pool
+            maxima = Variable(dead)
+            for at in row.scan(lanes, stretch * length, minimum((stretch + 1) * length, row.n)):
+                maxima.set(maximum(at(shift.theta).orient(at.padded(at("x"), dead)), maxima.get()))
+            (self.columns["key"] + stretch * lanes * self.size).store(maxima.get())
+        cut = keep_count(self.pool(shift, groups), shift.peak, k.to("float64").widen(self.row.lanes))
+        found = self.pool(shift, groups).tile.fold(Add(), lambda at: (at("key") > -INF).to(dead.kind))
+        return select(found >= k.to(dead.kind), cut.key, -INF)
 
     def collect(self, shift: Shift, floor: Value) -> Value:
         """Copy the live entries at or above `floor`. The count stops at the capacity."""

@@ -9,6 +9,7 @@ from idealmax.cpu.kernels.cut import Cut, Pool
 from idealmax.cpu.pairs import INF
 from idealmax.cpu.reducers import Add
 from idealmax.cpu.simd import Pointer, Value, Variable, loop, minimum, repeat, select, when
+from idealmax.cpu.simd.memory import LINE
 from idealmax.cpu.tiles.line import LineCursor
 from idealmax.cpu.tiles.tile import UNROLL
 
@@ -40,7 +41,7 @@ def draw_in_lanes(pool: Pool, cut: Cut, least: Value) -> Callable[[Value], Value
 
 
 def table_bytes(n: int) -> int:
-    return 8 * (min(n // _BLOCK, MOST_BLOCKS) + 4)
+    return LINE * (min(n // _BLOCK, MOST_BLOCKS) // 8 + 2)
 
 
 def draw_in_row(pool: Pool, cut: Cut | None, least: Value | None, table: Pointer) -> Callable[[Value], Value]:

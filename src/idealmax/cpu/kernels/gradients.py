@@ -28,6 +28,8 @@ class Sums(NamedTuple):
     total: Pair | None
     """`Σ g`, where it is wanted."""
     spoilage: Value
+    doubtful: Value
+    """NaN if the first look at the moment gave NaN, else 0."""
 
 
 class SoftmaxGradient(Kernel):
@@ -46,7 +48,6 @@ class SoftmaxGradient(Kernel):
 
     def reduce(self, tile: Tile, theta: Theta) -> Sums:
         def hopeful(at: Cursor) -> tuple[Value, Value | None]:
-            at.prefetch()
             g = self.weight(at("x"))
             return g * at("dy"), g if self.divides else None
 
@@ -57,20 +58,25 @@ class SoftmaxGradient(Kernel):
         # Only a NaN sum needs a second look: it may come from an infinite dy at a dead entry.
         moment, total = tile.fold(self._sums(), hopeful)
         again = partial(tile.fold, Together(Sum(UNROLL), Spoilage()), careful)
-        moment, spoilage = rarely((moment.hi != moment.hi).any(), again, (moment, tile.zero))
-        return Sums(moment, total, spoilage)
+        doubtful = Spoilage.term(moment.hi)
+        moment, spoilage = rarely((doubtful != 0).any(), again, (moment, tile.zero))
+        return Sums(moment, total, spoilage, doubtful)
 
     def merge(self, theta: Theta, earlier: Sums, later: Sums) -> Sums:
-        return Sums(*self._sums().merge(earlier, later), earlier.spoilage + later.spoilage)  # type: ignore[call-arg]
+        moment, total = self._sums().merge(earlier, later)
+        return Sums(moment, total, earlier.spoilage + later.spoilage, earlier.doubtful + later.doubtful)
 
     def write(self, tile: Tile, theta: Theta, state: Sums, own: None) -> None:
         mean = (
             state.moment.rounded() if state.total is None else state.moment.rounded() / state.total.rounded()
         )
+        # Otherwise every dy is finite, and so is its distance from the mean, which a g of 0 then cancels.
+        troubled = ((state.doubtful != 0) | ~(abs(mean) < 2.0**64)).any()
 
         def step(at: Cursor) -> None:
             g = self.weight(at("x"))
-            at.store("y", select(g > 0, at(theta).times(g * (at("dy") - at(mean))), at(state.spoilage)))
+            dx = at(theta).times(g * (at("dy") - at(mean)))
+            at.store("y", rarely(troubled, lambda: select(g > 0, dx, at(state.spoilage)), dx))
 
         tile.each(step)
 

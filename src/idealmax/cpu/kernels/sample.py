@@ -8,7 +8,6 @@ from typing import Any, ClassVar, NamedTuple
 from idealmax.cpu.exp import Shift
 from idealmax.cpu.floats import nearest_log2_ratio
 from idealmax.cpu.kernel import Kernel
-from idealmax.cpu.kernels import heap
 from idealmax.cpu.kernels.candidates import Candidates
 from idealmax.cpu.kernels.cut import Cut, Pool, keep_all, keep_count, keep_share, kept_weight
 from idealmax.cpu.kernels.draw import draw_in_lanes, draw_in_row
@@ -22,8 +21,6 @@ from idealmax.cpu.variant import Role
 
 SHORT = 32
 """Slices up to this long are sampled a lane each."""
-LARGEST_HEAP = 2048
-"""For a larger top_k, bisecting the whole row is faster than finding its candidates with a heap."""
 USUAL_NUCLEUS = 256
 """top_p first tries the candidates that would do if no more entries than this shared the tail."""
 NO_DRAW, TOO_MANY_CANDIDATES = -1, -2
@@ -118,10 +115,8 @@ class Sample(Kernel):
         floor = Variable(tile.zero.full(-INF))
         if self.has("top_k"):
             k = tile.take("top_k", "int64").lane(0)
-            with when((k <= LARGEST_HEAP) & (32 * k < tile.n)):
-                floor.set(
-                    heap.highest(tile, shift.theta, k, candidates.columns["key"])[1].key.widen(tile.lanes)
-                )
+            with when(16 * k < candidates.capacity):
+                floor.set(candidates.floor_for(shift, k))
         if self.has("min_p") and not (self.has("top_k") and self.has("top_p")):
             floor.set(maximum(floor.get(), _key_with_less(shift, tile.take("min_p", self.kind))))
         if mass.total is None:

@@ -83,9 +83,11 @@ class Segments(Kernel):
         return tile.scan(UNROLL * tile.lanes, *self._share(tile, tile.n))
 
     def _entries(self, tile: Any, theta: Theta, peaks: Table) -> Iterator[Entries]:
+        theta = mapped(lambda value: value.lane(0), theta)
         for at in self._cursors(tile):
-            ids, wide = Ids(at), at(theta)
-            yield Entries(at, ids, wide.orient(at("x")), self.shift(wide, peaks.look_up(ids)))
+            ids = Ids(at)
+            varying = peaks.look_up(ids, lambda peak: self.shift(theta, peak)._replace(theta=None))
+            yield Entries(at, ids, theta.orient(at("x")), varying._replace(theta=theta))
 
     def _summer(self) -> Reducer:
         """Sums of any length are taken in float64, which for narrower types needs no compensation."""

@@ -93,14 +93,17 @@ class Table:
                     row = ids[lane]
                     self.store(row, reducer.add(self.load(row, True), [term]))
 
-    def look_up(self, ids: Ids) -> Any:
-        """Each entry's group's row."""
+    def look_up(self, ids: Ids, derive: Callable[[Any], Any] = lambda row: row) -> Any:
+        """Each entry's group's row, or what `derive` makes of it: once only, if all have one group."""
         at = ids.at
-        rows = Variable(mapped(lambda value: value.widen(at.lanes), self.load(ids.first, True)))
+        shared = derive(self.load(ids.first, True))
+        found = Variable(
+            mapped(lambda value: value if value.kind == "bool" else value.widen(at.lanes), shared)
+        )
         with when(~ids.uniform):
-            found = [self.load(ids[lane], True) for lane in range(at.lanes)]
-            rows.set(mapped(lambda *scalars: vector(scalars), *found))
-        return rows.get()
+            rows = [self.load(ids[lane], True) for lane in range(at.lanes)]
+            found.set(derive(mapped(lambda *scalars: vector(scalars), *rows)))
+        return found.get()
 
 
 def _spill(value: Value) -> Pointer:
