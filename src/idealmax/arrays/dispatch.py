@@ -44,9 +44,11 @@ def _module(kind: Any) -> ModuleType:
 
 def _traced_module(kind: Any) -> ModuleType:
     """What `torch.compile` traces in place of `_module`: it follows neither a cache nor `import_module`."""
+    from torch import Tensor
+
     import idealmax.arrays.torch as tensors
 
-    return tensors if issubclass(kind, tensors.Tensor) else _find(kind)
+    return tensors if issubclass(kind, Tensor) else _find(kind)
 
 
 _module._torchdynamo_inline = _traced_module  # type: ignore[attr-defined]

@@ -24,7 +24,7 @@ def plain(name: str, x: Any, axis: Axis) -> Any:
         return dispatch.core(name, x, axis, _NO_OPTIONS, None, False)
     if type(axis) is int or axis is None:
         try:
-            run, shape, dtype, scalar = known[name, axis, x.shape, x.strides, x.dtype][5]  # type: ignore[index]
+            run, shape, dtype, scalar = known[name, axis, x.shape, x.strides, x.dtype][5]  # type: ignore[index, misc]
         except (KeyError, TypeError):
             pass
         else:

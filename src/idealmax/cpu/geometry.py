@@ -18,7 +18,7 @@ from idealmax.cpu.tiles.rows import stash_output
 from idealmax.cpu.variant import STACK_BYTES, STATE_BYTES, Geometry
 
 TILE_BYTES = 16 * 1024
-"""What a tile or block should hold, for its passes to meet in the first-level cache."""
+"""What a block should hold, for its passes to meet in the first-level cache. Rows bear twice this."""
 CACHED_BYTES = 6 * 2**20
 """A larger array is taken to come from memory."""
 CACHED_RUN_BYTES, RUN_BYTES = 128, 1024
@@ -60,7 +60,7 @@ def _widths(plan: Plan, slice_bytes: int, itemsize: int, threads: int) -> tuple[
     elif threads > 1:
         fair = _ceil(size, _ceil(2 * threads, prod([dimension.size for dimension in plan.outer]) // size))
     if variant.layout == "rows":
-        tile = 1 if variant.one_row else max(1, min(fitting, lanes, fair))
+        tile = 1 if variant.one_row else max(1, min(2 * fitting, lanes, fair))
         return tile, tile * max(1, min(fitting, fair) // tile)
     if variant.layout == "short":
         fitting //= 2

@@ -69,7 +69,7 @@ def _method(function: str, library: str, dtype: str, work: str, compiled: bool) 
 def methods() -> Methods:
     """The implementations, as `(function, library, dtype, path)`, for the libraries that are installed.
 
-    It prints as a table. A CUDA row means the path on a card that Triton supports, whether or not one is here.
+    It prints as a table. A CUDA row gives the path on a card that Triton supports, even if none is here.
 
     >>> next(m.path for m in methods() if m[:3] == ("softmax", "Array API", "float32"))
     'portable'

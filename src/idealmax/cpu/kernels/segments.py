@@ -86,8 +86,8 @@ class Segments(Kernel):
         theta = mapped(lambda value: value.lane(0), theta)
         for at in self._cursors(tile):
             ids = Ids(at)
-            varying = peaks.look_up(ids, lambda peak: self.shift(theta, peak)._replace(theta=None))
-            yield Entries(at, ids, theta.orient(at("x")), varying._replace(theta=theta))
+            varying = peaks.look_up(ids, lambda peak: self.shift(theta, peak)[1:])  # all fields but θ
+            yield Entries(at, ids, theta.orient(at("x")), Shift(theta, *varying))
 
     def _summer(self) -> Reducer:
         """Sums of any length are taken in float64, which for narrower types needs no compensation."""
