@@ -13,7 +13,7 @@ CALL = """
 
     with install_recorder("numba:compile") as recorder:
         results = [idealmax.softmax(np.array([0, 1], dtype))[1] for dtype in {dtypes}]
-    print(len(recorder.buffer) // 2, *(f"{{result:.4f}}" for result in results))
+    print(int(bool(recorder.buffer)), *(f"{{result:.4f}}" for result in results))
 """
 ONE = CALL.format(dtypes=["f4"])
 
@@ -43,7 +43,7 @@ def test_racing_processes_leave_a_sound_cache(python, tmp_path):
 def test_a_damaged_cache_is_written_again(python, tmp_path):
     python(ONE, NUMBA_CACHE_DIR=str(tmp_path))
     for suffix in ("nbc", "nbi"):
-        (file,) = tmp_path.rglob(f"*.{suffix}")
+        (file,) = tmp_path.rglob(f"*Softmax*.{suffix}")
         file.write_bytes(file.read_bytes()[:50])
         assert python(ONE, NUMBA_CACHE_DIR=str(tmp_path)) == "1 0.7311"
     assert python(ONE, NUMBA_CACHE_DIR=str(tmp_path)) == "0 0.7311"

@@ -1,14 +1,23 @@
 """A repeated call skips its checks. It must still give what a first call gives, errors included."""
 
+import gc
+import sys
+import weakref
+
 import numpy as np
 import pytest
 
 import idealmax
 from idealmax import grad
-from idealmax.arrays import replay
+from idealmax.arrays import replay, shortcuts
 
+SWAPPED = np.dtype(">i2")
 CALLS = {
     "softmax": lambda x, y, t: idealmax.softmax(x),
+    "permuted": lambda x, y, t: idealmax.softmax(np.stack([x, y]).transpose(1, 0, 2), 0),
+    "whole": lambda x, y, t: idealmax.logsumexp(x, None),
+    "one number": lambda x, y, t: idealmax.softmax(x[0, 0, ...]),
+    "swapped integers": lambda x, y, t: idealmax.log_softmax(x.astype(SWAPPED)[::-1]),
     "transposed": lambda x, y, t: idealmax.softmax(x.T, temperature=t),
     "scalar": lambda x, y, t: idealmax.logsumexp(x, None, theta=t),
     "keepdims": lambda x, y, t: idealmax.logsumexp(x[0], keepdims=True),
@@ -28,6 +37,11 @@ CALLS = {
 }
 
 
+def forget():
+    for memory in (replay.known, *shortcuts._records.values()):
+        memory.clear()
+
+
 def arguments(seed):
     return *(np.random.default_rng(seed).standard_normal((2, 3, 5), np.float32) * 9), 0.5 + seed
 
@@ -41,9 +55,9 @@ def parts(result):
 
 @pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
 def test_a_repeat_gives_what_a_first_call_gives(call):
-    replay.known.clear()
+    forget()
     first = call(*arguments(1))
-    replay.known.clear()
+    forget()
     earlier = call(*arguments(0))
     kept = parts(earlier)
     repeat = call(*arguments(1))
@@ -53,7 +67,7 @@ def test_a_repeat_gives_what_a_first_call_gives(call):
 
 def test_one_array_given_twice_is_not_remembered_as_one():
     x, y, _ = arguments(0)
-    replay.known.clear()
+    forget()
     assert not idealmax.kl_divergence(x, x).any()
     assert idealmax.kl_divergence(x, y).all()
     z = x.copy()
@@ -82,7 +96,32 @@ def test_what_a_layout_does_not_tell_is_checked_again():
 
 
 def test_changing_shapes_are_forgotten():
-    x = np.zeros(3 * replay._MOST, np.float32)
+    x = np.zeros(3 * replay.MOST, np.float32)
     for n in range(200, len(x)):
         idealmax.logsumexp(x[:n])
-    assert 0 < len(replay.known) <= replay._MOST
+    assert 0 < len(replay.known) <= replay.MOST
+    assert 0 < len(shortcuts._records["logsumexp"]) <= replay.MOST
+
+
+def test_the_compiled_front_leaks_no_reference_and_passes_errors_on():
+    x = np.zeros((2, 7), np.float32)
+    for _ in range(3):
+        y, total = idealmax.softmax(x), idealmax.logsumexp(x, None)
+    gc.collect()
+    counts = [sys.getrefcount(value) for value in (x, x.dtype, y, total)]
+    for _ in range(100):
+        y, total = idealmax.softmax(x), idealmax.logsumexp(x, None)
+        with pytest.raises(np.exceptions.AxisError):
+            idealmax.softmax(x, 2)
+    gc.collect()
+    assert [sys.getrefcount(value) for value in (x, x.dtype, y, total)] == counts
+    assert y.flags.owndata
+    dropped = weakref.ref(idealmax.softmax(x))
+    assert dropped() is None
+
+    records = shortcuts._records["softmax"]
+    for key, (_, *rest) in records.items():
+        records[key] = (lambda operands: 1 / 0, *rest)
+    with pytest.raises(ZeroDivisionError):
+        idealmax.softmax(x)
+    records.clear()

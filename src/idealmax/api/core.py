@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from idealmax.arrays.shortcuts import core, plain
+from numpy import ndarray
+
+from idealmax.arrays.shortcuts import FRONTS, core, plain
 from idealmax.rules.axes import Axis
 from idealmax.rules.scores import Array
 
@@ -44,7 +46,7 @@ def softmax(
     array([0.5, 0. , 0.5])
     """
     if theta is temperature is where is bias is dtype is out is None and not return_logsumexp:
-        return plain("softmax", x, axis)
+        return FRONTS["softmax"]((x, axis)) if type(x) is ndarray else plain("softmax", x, axis)
     return core("softmax", x, axis, (theta, temperature, where, bias, dtype), out, return_logsumexp)
 
 
@@ -68,7 +70,7 @@ def log_softmax(
     -1.026187963e-10
     """
     if theta is temperature is where is bias is dtype is out is None and not return_logsumexp:
-        return plain("log_softmax", x, axis)
+        return FRONTS["log_softmax"]((x, axis)) if type(x) is ndarray else plain("log_softmax", x, axis)
     return core("log_softmax", x, axis, (theta, temperature, where, bias, dtype), out, return_logsumexp)
 
 
@@ -93,5 +95,5 @@ def logsumexp(
     array([1.00069315e+03, 2.86251858e-20])
     """
     if theta is temperature is where is bias is dtype is out is None and not keepdims:
-        return plain("logsumexp", x, axis)
+        return FRONTS["logsumexp"]((x, axis)) if type(x) is ndarray else plain("logsumexp", x, axis)
     return core("logsumexp", x, axis, (theta, temperature, where, bias, dtype), out, keepdims)

@@ -15,7 +15,7 @@ from numpy import array, empty, empty_like, generic, ndarray
 from idealmax.rules.backend import LAUNCHES, ORDINARY_SCALES
 from idealmax.rules.scores import Options
 
-_MOST = 2048
+MOST = 2048
 _LOWEST, _HIGHEST = ORDINARY_SCALES
 _BY_VALUE = frozenset({type(None), bool, int, str, type})
 
@@ -28,8 +28,6 @@ class Replay(NamedTuple):
     """The shape and dtype of each new result. The shape is None for one laid out as x, if not in C order."""
     constants: tuple[Any, ...]
     answer: Callable[[list[Any]], Any]
-    simple: tuple[Any, ...] | None
-    """If there is one result: `run`, its shape and dtype, and whether it is returned as a scalar."""
 
 
 known: dict[tuple[Any, ...], Replay | None] = {}
@@ -65,7 +63,7 @@ def replayed(
         if key in known:
             return call(label, x, axis, Options(*options), *arguments)
         return _learn(key, call, label, x, axis, options, arguments)
-    run, arrange, results, constants, answer, _ = replay
+    run, arrange, results, constants, answer = replay
     for shape, result_type in results:
         operands.append(empty_like(x, result_type) if shape is None else empty(shape, result_type))
     operands += constants
@@ -93,7 +91,7 @@ def _learn(
     finally:
         LAUNCHES.reset(watching)
     parts = result if isinstance(result, tuple) else (result,)
-    if len(known) >= _MOST:
+    if len(known) >= MOST:
         known.clear()
     known[key] = (
         _replay_of(launches[0], [v for v in views if type(v) is ndarray], result)
@@ -135,6 +133,5 @@ def _replay_of(launch: Any, inputs: list[Any], result: Any) -> Replay | None:
 
     results = tuple((operand.shape if operand.flags.c_contiguous else None, operand.dtype) for operand in new)
     arrange = itemgetter(*(places[id(operand)] for operand in launched.values()))
-    simple = (run, *results[0], picks[0][1]) if len(results) == 1 else None
     single = itemgetter(picks[0][0]) if result is sources[0] else answer
-    return Replay(run, arrange, results, tuple(constants), single, simple)
+    return Replay(run, arrange, results, tuple(constants), single)

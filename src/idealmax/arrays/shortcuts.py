@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
+from importlib import import_module
 from typing import Any
 
-from numpy import empty, empty_like, may_share_memory, ndarray
+from numpy import may_share_memory, ndarray
 
 from idealmax.arrays import dispatch
-from idealmax.arrays.replay import known, replayed
+from idealmax.arrays.replay import MOST, known, replayed
 from idealmax.rules.axes import Axis
 from idealmax.rules.scores import Options
 
@@ -18,19 +21,33 @@ def _unadorned(name: str, x: Any, axis: Axis, options: Options) -> Any:
     return dispatch.core(name, x, axis, options, None, False)
 
 
+def _miss(name: str, arguments: tuple[Any, Any], key: bytes | None = None) -> Any:
+    """Run a call that the compiled front does not know, or that precedes it, and record it."""
+    x, axis = arguments
+    result = replayed(_unadorned, name, x, axis, _NO_OPTIONS, ())
+    if (type(axis) is int or axis is None) and (
+        replay := known.get((name, axis, x.shape, x.strides, x.dtype))
+    ):
+        compiled, records = import_module("idealmax.cpu.front"), _records[name]
+        if key is None:
+            FRONTS[name] = compiled.front(records, partial(_miss, name))
+            return result
+        if len(records) >= MOST:
+            records.clear()
+        records[key] = compiled.record(replay.run, x, axis, result)
+    return result
+
+
+_records: dict[str, dict[bytes, Any]] = {"softmax": {}, "log_softmax": {}, "logsumexp": {}}
+FRONTS: dict[str, Callable[[tuple[Any, Any]], Any]] = {name: partial(_miss, name) for name in _records}
+"""Each core function without options, for `(x, axis)` where x is exactly an ndarray."""
+
+
 def plain(name: str, x: Any, axis: Axis) -> Any:
     """Run a core function without options."""
-    if type(x) is not ndarray:
-        return dispatch.core(name, x, axis, _NO_OPTIONS, None, False)
-    if type(axis) is int or axis is None:
-        try:
-            run, shape, dtype, scalar = known[name, axis, x.shape, x.strides, x.dtype][5]  # type: ignore[index, misc]
-        except (KeyError, TypeError):
-            pass
-        else:
-            run((x, result := empty_like(x, dtype) if shape is None else empty(shape, dtype)))
-            return result[()] if scalar else result
-    return replayed(_unadorned, name, x, axis, _NO_OPTIONS, ())
+    if type(x) is ndarray:
+        return FRONTS[name]((x, axis))
+    return dispatch.core(name, x, axis, _NO_OPTIONS, None, False)
 
 
 def core(name: str, x: Any, axis: Axis, options: tuple[Any, ...], out: Any, flag: bool) -> Any:

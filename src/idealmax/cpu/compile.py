@@ -22,7 +22,7 @@ from idealmax.cpu.simd.entry import ARRAYS, as_intrinsic
 Entry = Callable[[tuple[Any, ...], tuple[Any, ...]], None]
 """Compiled code. It takes two tuples of NumPy arrays, trusts them, and runs without the GIL."""
 
-_OPTIONS = {"nogil": True, "no_cfunc_wrapper": True, "error_model": "numpy", "_nrt": False}
+_OPTIONS = {"no_cfunc_wrapper": True, "error_model": "numpy", "_nrt": False}
 body: Any = None
 
 if hasattr(os, "register_at_fork"):  # a child forked during another thread's compilation would find it locked
@@ -49,8 +49,8 @@ class _ForgivingCache(FunctionCache):  # type: ignore[misc]
             super().save_overload(signature, data)
 
 
-def _template(header: Any, operands: Any) -> None:
-    body(header, operands)
+def _template(header: Any, operands: Any) -> Any:
+    return body(header, operands)
 
 
 @cache
@@ -62,20 +62,26 @@ def _source_digest() -> str:
 
 
 def compile_entry(
-    name: str, description: str, emit: Callable[[Pointer, Pointer], None], cached: bool = True
+    name: str,
+    description: str,
+    emit: Callable[[Pointer, Pointer], Any],
+    cached: bool = True,
+    returns: bool = False,
 ) -> Any:
     """The Numba function that `emit` writes. `description` must tell it from every other of that name.
 
+    It releases the GIL, unless it `returns` a Python object.
     Each variant has a cache file of its own, so racing processes can only write the same thing twice.
     """
+    result = ARRAYS if returns else numba.void
     identity = f"{description} {_source_digest()} {target.IDENTITY} {target.TARGET} {numba.__version__}"
-    function = FunctionType(_template.__code__, {"__name__": __name__, "body": as_intrinsic(emit)})
+    function = FunctionType(_template.__code__, {"__name__": __name__, "body": as_intrinsic(emit, result)})
     function.__qualname__ = f"{name}_{sha256(identity.encode()).hexdigest()[:24]}"
-    compiled = numba.njit(**_OPTIONS)(function)
+    compiled = numba.njit(nogil=not returns, **_OPTIONS)(function)
     if cached:
         with suppress(RuntimeError):  # no folder is writable
             compiled._cache = _ForgivingCache(function)
-    compiled.compile(numba.void(ARRAYS, ARRAYS))
+    compiled.compile(result(ARRAYS, ARRAYS))
     return compiled
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from llvmlite import ir
 from numba import types
-from numba.extending import NativeValue, intrinsic, models, register_model, unbox
+from numba.extending import NativeValue, box, intrinsic, models, register_model, unbox
 from numba.np.numpy_support import as_dtype
 
 from idealmax.cpu.simd.formats import Format
@@ -23,6 +23,7 @@ class ArraysType(types.Opaque):  # type: ignore[misc]
 ARRAYS = ArraysType("idealmax_arrays")
 register_model(ArraysType)(models.OpaqueModel)
 unbox(ArraysType)(lambda _type, arrays, _context: NativeValue(arrays))
+box(ArraysType)(lambda _type, new_reference, _context: new_reference)
 
 
 @contextmanager
@@ -34,21 +35,24 @@ def emitting(builder: ir.IRBuilder) -> Iterator[None]:
         builders.pop()
 
 
+def tuple_item(items: Pointer, index: int) -> Pointer:
+    return Pointer.at((items + tuple.__basicsize__).word(index))
+
+
 def data_address(arrays: Pointer, index: int) -> Value:
     """`PyArray_DATA(PyTuple_GET_ITEM(arrays, index))`. Neither changes, so neither needs the GIL."""
-    array = Pointer.at((arrays + tuple.__basicsize__).word(index))
-    return (array + object.__basicsize__).word(0)
+    return (tuple_item(arrays, index) + object.__basicsize__).word(0)
 
 
-def as_intrinsic(body: Callable[[Pointer, Pointer], None]) -> Any:
-    """A function of two such tuples that Numba compiles by running `body`."""
+def as_intrinsic(body: Callable[[Pointer, Pointer], Value | None], result: Any) -> Any:
+    """A function of two such tuples that Numba compiles by running `body`, which may give an object."""
 
     def generate(context: Any, builder: ir.IRBuilder, _signature: Any, arguments: list[ir.Value]) -> Any:
         with emitting(builder):
-            body(*map(Pointer, arguments))
-        return context.get_dummy_value()
+            address = body(*map(Pointer, arguments))
+            return context.get_dummy_value() if address is None else Pointer.at(address).node
 
-    return intrinsic(lambda _typing, first, second: (types.void(first, second), generate))
+    return intrinsic(lambda _typing, first, second: (result(first, second), generate))
 
 
 class Strided(NamedTuple):

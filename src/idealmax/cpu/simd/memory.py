@@ -69,11 +69,10 @@ class Pointer:
         outcome = builder().cmpxchg(self._to(_WORD), _word(expected), _word(new), "seq_cst")
         return Value(builder().extract_value(outcome, 1), "bool")
 
-    def call(self, *arguments: Value) -> None:
-        """Call the `routine` at this address."""
-        builder().call(
-            self._to(ir.FunctionType(ir.VoidType(), [_WORD] * len(arguments))), map(_word, arguments)
-        )
+    def call(self, *arguments: Value) -> Value:
+        """Call the function at this address, such as a `routine`, whose arguments and result fit in words."""
+        function = self._to(ir.FunctionType(_WORD, [_WORD] * len(arguments)))
+        return Value(builder().call(function, map(_word, arguments)), "int64")
 
 
 def stack(size: int) -> Pointer:
@@ -87,24 +86,23 @@ def stack(size: int) -> Pointer:
 def routine(name: str, arity: int, body: Callable[..., None]) -> Pointer:
     """Compile `body` as a function of `arity` int64 arguments that any thread can call."""
     module = builder().module
-    function = ir.Function(
-        module, ir.FunctionType(ir.VoidType(), [_WORD] * arity), module.get_unique_name(name)
-    )
+    function = ir.Function(module, ir.FunctionType(_WORD, [_WORD] * arity), module.get_unique_name(name))
     function.linkage = "internal"
     function.attributes.add("noinline")
     function.attributes.add("nounwind")
     builders.append(ir.IRBuilder(function.append_basic_block("entry")))
     try:
         body(*(Value(argument, "int64") for argument in function.args))
-        builder().ret_void()
+        builder().ret(_word(0))
     finally:
         builders.pop()
     return Pointer(function)
 
 
-def call_c(name: str, *arguments: Value | Pointer) -> None:
-    """Call a function of the C library or of Python's C API, and ignore its result."""
-    intrinsic(name, ir.VoidType(), *(argument.node for argument in arguments))
+def call_c(name: str, *arguments: Value | Pointer, returns: bool = False) -> Value:
+    """Call a function of the C library or of Python's C API. If it `returns` an address, give that."""
+    result = intrinsic(name, _BYTES if returns else ir.VoidType(), *(argument.node for argument in arguments))
+    return Pointer(result).address() if returns else constant(0, "int64")
 
 
 def forget_memory(address: Pointer) -> None:
