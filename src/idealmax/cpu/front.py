@@ -12,7 +12,7 @@ from functools import cache, partial
 from typing import Any
 
 import numpy as np
-from numpy._core import _multiarray_umath
+from numpy._core._multiarray_umath import _ARRAY_API  # type: ignore[import-not-found]
 
 from idealmax.cpu.compile import compile_entry, entry_point
 from idealmax.cpu.simd import Pointer, Value, Variable, call_c, constant, loop, stack, when
@@ -43,7 +43,7 @@ def _compiled() -> Any:
 @cache
 def _numpy_api() -> Any:
     signature = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.py_object, ctypes.c_char_p)
-    return np.array(signature(("PyCapsule_GetPointer", ctypes.pythonapi))(_multiarray_umath._ARRAY_API, None))
+    return np.array(signature(("PyCapsule_GetPointer", ctypes.pythonapi))(_ARRAY_API, None))
 
 
 def _enter(context: Pointer, arguments: Pointer) -> Value:
