@@ -38,7 +38,8 @@ class _ForgivingCache(FunctionCache):  # type: ignore[misc]
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:
-            return super().load_overload(signature, context)
+            # The public method first imports all of Numba's NumPy support, and SciPy. No kernel uses them.
+            return self._load_overload(signature, context)
         except (OSError, EOFError, UnpicklingError):
             with suppress(OSError):
                 self.flush()
