@@ -49,7 +49,7 @@ def test_top_k(n, k):
     np.testing.assert_allclose(values, right, 5e-7, 1.2e-38)
 
 
-@pytest.mark.parametrize("n", [sample.SHORT, sample.SHORT + 1, 8 * sample.USUAL_NUCLEUS + 1, 70_000])
+@pytest.mark.parametrize("n", [sample.SHORT, sample.SHORT + 1, 2049, 70_000])
 @pytest.mark.parametrize(
     "filters",
     [

@@ -38,9 +38,7 @@ class _NumPy:
                 return array
             dense = np.asarray(array, named(type_name), "C")
             return dense if dense.flags.aligned else dense.copy()
-        dense = np.empty(shape, named(type_name))
-        dense[...] = array
-        return dense
+        return np.ndarray(shape, named(type_name), array.astype(named(type_name)), 0, (0,) * len(shape))
 
     def extremes(self, array: NDArray[Any]) -> tuple[float, float] | None:
         if array.size <= 1:

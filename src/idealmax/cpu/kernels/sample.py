@@ -14,15 +14,15 @@ from idealmax.cpu.kernels.draw import draw_in_lanes, draw_in_row
 from idealmax.cpu.pairs import INF
 from idealmax.cpu.passes import Mass, Merger, exponentials, weigh
 from idealmax.cpu.reducers import Max, Spoilage, Together
-from idealmax.cpu.simd import Value, Variable, either, loop, maximum, repeat, select, when
+from idealmax.cpu.simd import Value, Variable, either, loop, maximum, minimum, repeat, select, when
 from idealmax.cpu.theta import Theta
 from idealmax.cpu.tiles.tile import Cursor, Tile
 from idealmax.cpu.variant import Role
 
 SHORT = 32
 """Slices up to this long are sampled a lane each."""
-USUAL_NUCLEUS = 256
-"""top_p first tries the candidates that would do if no more entries than this shared the tail."""
+HOPEFUL = 16
+"""top_p first tries the candidates that would do if only one in this many entries shared the tail."""
 NO_DRAW, TOO_MANY_CANDIDATES = -1, -2
 
 
@@ -124,13 +124,15 @@ class Sample(Kernel):
         # Entries that each have less than 1/n of the tail cannot together be more than it.
         share, total = tile.take("top_p", "float64"), mass.total.wide()
         tail = (1 - share) * total / shift.exp(shift.peak).to("float64")
-        attempt = Variable((tile.n.full(0), tile.n.full(0)))
-        for _ in repeat(lambda: attempt.get()[0] < tile.n):
-            sharers = select((attempt.get()[0] == 0) & (tile.n > 8 * USUAL_NUCLEUS), USUAL_NUCLEUS, tile.n)
+        attempt = Variable((select(tile.n > 2048, tile.n // HOPEFUL, tile.n), tile.n.full(0)))
+        for _ in repeat(lambda: attempt.get()[0] > 0):
+            sharers = attempt.get()[0]
             lowest = _key_with_less(shift, (tail / sharers.to("float64")).to(self.kind))
             count = candidates.collect(shift, maximum(floor.get(), lowest))
             enough = kept_weight(candidates.pool(shift, count), keep_all(tile.zero)) >= share * total
-            attempt.set((select(enough.lane(0), tile.n, sharers), count))
+            attempt.set(
+                (select(enough.lane(0) | (sharers == tile.n), 0, minimum(4 * sharers + 64, tile.n)), count)
+            )
         return attempt.get()[1]
 
 
