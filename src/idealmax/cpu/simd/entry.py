@@ -48,6 +48,8 @@ def as_intrinsic(body: Callable[[Pointer, Pointer], Value | None], result: Any) 
     """A function of two such tuples that Numba compiles by running `body`, which may give an object."""
 
     def generate(context: Any, builder: ir.IRBuilder, _signature: Any, arguments: list[ir.Value]) -> Any:
+        # Numba optimises each function and then the whole module. The second round gains a kernel nothing.
+        context.active_code_library._optimize_final_module = lambda: None
         with emitting(builder):
             address = body(*map(Pointer, arguments))
             return context.get_dummy_value() if address is None else Pointer.at(address).node
