@@ -9,6 +9,7 @@ from idealmax.arrays import replay, shortcuts
 from idealmax.cpu import geometry, launch, plan
 from idealmax.cpu.floats import FLOATS
 from idealmax.cpu.simd.target import TARGET
+from idealmax.cpu.tiles.panels import MOST_TILES
 from idealmax.rules.backend import ORDINARY_SCALES
 
 NATIVE = TARGET.vector_bytes // 4
@@ -47,8 +48,7 @@ def normal(shape, dtype=np.float32):
         ((40, SHORT + 1), -1, {"layout": "rows"}),
         ((3, plan.ROW_PIECE), -1, {"layout": "rows", "split": False, "stashes": True}),
         ((3, plan.ROW_PIECE + 1), -1, {"layout": "rows", "split": True, "stashes": True}),
-        ((plan.ROW_PIECE * plan.MOST_PARTS,), -1, {"split": True, "stashes": True}),
-        ((plan.ROW_PIECE * plan.MOST_PARTS + 1,), -1, {"split": True, "stashes": False}),
+        ((plan.ROW_PIECE * geometry.MOST_PIECES + 40_001,), -1, {"split": True, "stashes": True}),
         ((9, SHORT, NATIVE - 1), 1, {"layout": "short"}),
         ((9, SHORT, NATIVE), 1, {"layout": "columns", "lanes": NATIVE}),
         ((9, SHORT + 1, 3), 1, {"layout": "columns", "lanes": 2}),
@@ -69,9 +69,27 @@ def test_a_half_row_stashes_in_scratch_while_that_is_small(checked, n, stashes, 
     assert checked(normal((count, n), np.float16), names=["softmax"]).stashes == stashes
 
 
-def test_every_count_of_columns_around_a_block(checked):
-    for size in [*range(2 * NATIVE, 8 * NATIVE + 2), 255, 256, 257]:
-        assert checked(normal((130, size)), 0, names=["softmax"]).layout == "columns"
+@pytest.mark.parametrize("n", [3, 130])
+def test_every_count_of_columns_around_a_block(checked, n):
+    widest = 2 * NATIVE * MOST_TILES
+    for size in [*range(2 * NATIVE, 8 * NATIVE + 2), 255, 256, 257, widest - 1, widest, widest + 1]:
+        assert checked(normal((n, size)), 0, names=["softmax"]).layout == "columns"
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(("n", "axis"), [(plan.ROW_PIECE, -1), (plan.COLUMN_PIECE, 0)])
+def test_terms_on_both_sides_of_the_last_place_of_the_sum(checked, dtype, n, axis):
+    """Those below it go wholly into the sum's compensation, whose own rounding errors then all agree."""
+    last_place = FLOATS[dtype].fraction_bits * np.log(2)
+    x = np.zeros((150, n)) - last_place + np.linspace(-2, 2, 150)[:, None]
+    x[:, 5] = 0
+    checked(np.ascontiguousarray(np.moveaxis(x + 0.34, -1, axis), dtype), axis)
+
+
+def test_runs_of_excluded_entries_of_every_length(checked):
+    x, causal = normal((300, 300)), np.tri(300, k=-1, dtype=bool)
+    for where in (causal, ~causal):
+        assert checked(np.where(where, x, np.float32("nan")), where=where).layout == "rows"
 
 
 @pytest.mark.parametrize("option", ["theta", "temperature"])

@@ -19,6 +19,7 @@ from idealmax.cpu.simd import (
     pause,
     repeat,
     routine,
+    select,
     stack,
     when,
 )
@@ -51,6 +52,7 @@ class Share(NamedTuple):
         """Loop over tasks that no other thread gets. Afterwards, if `wait`, wait until all are done.
 
         A thread begins with a range of its own, which keeps its data in its cache, and then helps the others.
+        The second phase goes backwards, from what is most likely to be cached still.
         """
         task, done = Variable(tasks), Variable(tasks.full(0))
         for turn in loop(self.thread, self.thread + self.threads):
@@ -59,7 +61,7 @@ class Share(NamedTuple):
             counter = self.counters + home * LINE + 8 * phase
             task.set(first + counter.fetch_add(1))
             for _ in repeat(lambda stop=stop: task.get() < stop):  # type: ignore[misc]
-                yield task.get()
+                yield select(constant(1, "int64") == phase, first + stop - 1 - task.get(), task.get())
                 done.set(done.get() + 1)
                 task.set(first + counter.fetch_add(1))
         with when(wait):

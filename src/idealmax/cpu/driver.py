@@ -24,8 +24,9 @@ from idealmax.cpu.simd import (
 )
 from idealmax.cpu.simd.entry import data_address
 from idealmax.cpu.simd.memory import LINE
-from idealmax.cpu.tiles.panels import Columns, Short
+from idealmax.cpu.tiles.columns import Columns
 from idealmax.cpu.tiles.rows import Rows
+from idealmax.cpu.tiles.short import Short
 from idealmax.cpu.tiles.tile import Block, Tile
 from idealmax.cpu.tiles.view import View
 from idealmax.cpu.variant import HEADER, STACK_BYTES, STATE_BYTES, Geometry, Variant
@@ -109,7 +110,8 @@ class _Job:
         views = {
             v.operand.name: v.moved(o + first * v.across) for v, o in zip(self.views, offsets, strict=True)
         }
-        return Block(self.variant, geometry, self.kernel, views, stop - first, self.scratch, self.scratch)
+        places = self.scratch, self.scratch, lambda: self.block(index + 1)
+        return Block(self.variant, geometry, self.kernel, views, stop - first, *places)
 
     def run_whole(self) -> None:
         geometry, kernel, batch = self.geometry, self.kernel, self.geometry.blocks_per_task
@@ -142,37 +144,32 @@ class _Job:
                         merged.set(index)
                     self._finish_parts(block, parts, store)
 
-    def _pieces(self, parts: tuple[Value, Value]) -> Iterator[tuple[Value, Value, Value, Value]]:
-        """Loop over pieces: their part, whether they continue it, and their start and length."""
-        geometry = self.geometry
-        for part in loop(*parts):
-            first, stop = ((part + k) * geometry.pieces // geometry.parts for k in (0, 1))
-            for piece in loop(first, stop):
-                start, end = (((piece + k) * geometry.n // geometry.pieces) & -PIECE_STEP for k in (0, 1))
-                yield (
-                    part,
-                    piece > first,
-                    start,
-                    select(piece + 1 == geometry.pieces, geometry.n, end) - start,
-                )
+    def _pieces(self, part: Value) -> Iterator[tuple[Value | None, Value, Value]]:
+        """Loop over a part's pieces: whether they continue it, their start and their length."""
+        geometry, several = self.geometry, self.variant.layout != "rows"
+        first, stop = ((part + k) * geometry.pieces // geometry.parts for k in (0, 1))
+        for piece in loop(first, stop) if several else [part]:
+            start, end = (((piece + k) * geometry.n // geometry.pieces) & -PIECE_STEP for k in (0, 1))
+            end = select(piece + 1 == geometry.pieces, geometry.n, end)
+            yield piece > first if several else None, start, end - start
 
     def _with_stash(self, block: Block, states: Pointer, part: Value) -> Block:
         """A part's stash follows its state, where the thread that finishes it will find it."""
-        return block._replace(
-            stash=states + part * self.geometry.part_bytes + STATE_BYTES * self.variant.lanes
-        )
+        return block._replace(stash=states + part * self.geometry.part_bytes + self.variant.state_bytes)
 
     def _reduce_parts(
         self, block: Block, parts: tuple[Value, Value], states: Pointer, totals: Pointer
     ) -> _States:
-        for part, continues, start, n in self._pieces(parts):
-            for tile in self.tiles(self._with_stash(block, states, part), start, n, True, False):
-                theta = self.kernel.theta(tile)
-                state = self.kernel.reduce(tile, theta)
-                store, so_far = _States(states, totals, state), Variable(state)
-                with when(continues):
-                    so_far.set(self.kernel.merge(theta, store.load(tile, part), state))
-                store.save(tile, part, so_far.get())
+        for part in loop(*parts):
+            for continues, start, n in self._pieces(part):
+                for tile in self.tiles(self._with_stash(block, states, part), start, n, True, False):
+                    theta = self.kernel.theta(tile)
+                    state = self.kernel.reduce(tile, theta)
+                    store, so_far = _States(states, totals, state), Variable(state)
+                    if continues is not None:
+                        with when(continues):
+                            so_far.set(self.kernel.merge(theta, store.load(tile, part), state))
+                    store.save(tile, part, so_far.get())
         return store
 
     def _merge_parts(self, block: Block, store: _States) -> None:
@@ -188,8 +185,11 @@ class _Job:
         with when(parts[0] == 0):
             for tile in self.tiles(block, parts[0], self.geometry.n, False, False):
                 kernel.conclude(tile, kernel.theta(tile), store.load(tile, None))
-        if any(operand.role == "write" for operand in self.variant.operands):
-            for part, _, start, n in self._pieces(parts):
+        if "y" not in block.views:
+            return
+        for turn in loop(*parts):
+            part = parts[0] + parts[1] - 1 - turn  # the last one read is the likeliest to be cached still
+            for _, start, n in self._pieces(part):
                 for tile in self.tiles(self._with_stash(block, store.parts, part), start, n, True, True):
                     own = store.load(tile, part) if self.variant.stashes else None
                     kernel.write(tile, kernel.theta(tile), store.load(tile, None), own)
@@ -204,15 +204,16 @@ class _States:
 
     def _fields(self, tile: Tile, part: Value | None) -> Iterator[Pointer]:
         address = self.totals if part is None else self.parts + part * tile.block.geometry.part_bytes
-        address += tile.number * (STATE_BYTES * tile.lanes)
+        address += tile.number * tile.block.variant.state_bytes
         for value in leaves(self.example):
             yield address
-            address += value.itemsize * value.lanes
+            address += value.itemsize * (1 if tile.block.variant.one_row else value.lanes)
 
     def save(self, tile: Tile, part: Value | None, state: Any) -> None:
         for address, value in zip(self._fields(tile, part), leaves(state), strict=True):
-            address.store(value)
+            address.store(value.lane(0) if tile.block.variant.one_row else value)
 
     def load(self, tile: Tile, part: Value | None) -> Any:
         fields = self._fields(tile, part)
-        return mapped(lambda value: next(fields).load(value.kind, value.lanes), self.example)
+        lanes = 0 if tile.block.variant.one_row else tile.lanes
+        return mapped(lambda value: next(fields).load(value.kind, lanes).widen(tile.lanes), self.example)

@@ -12,17 +12,24 @@ from numpy.typing import NDArray
 
 from idealmax.cpu.crew import MOST_THREADS
 from idealmax.cpu.driver import PIECE_STEP
-from idealmax.cpu.plan import COLUMN_PIECE, MOST_PARTS, ROW_PIECE, Plan
+from idealmax.cpu.plan import COLUMN_PIECE, ROW_PIECE, Plan
 from idealmax.cpu.simd.memory import LINE
+from idealmax.cpu.tiles.panels import MOST_TILES
 from idealmax.cpu.tiles.rows import stash_output
-from idealmax.cpu.variant import STACK_BYTES, STATE_BYTES, Geometry
+from idealmax.cpu.variant import STACK_BYTES, Geometry
 
 TILE_BYTES = 16 * 1024
 """What a block should hold, for its passes to meet in the first-level cache. Rows bear twice this."""
-CACHED_BYTES = 6 * 2**20
+PANEL_BYTES = 128 * 1024
+"""What a block of columns should hold, to stay in the second-level cache beside what is being fetched."""
+CACHED_BYTES = 8 * 2**20
 """A larger array is taken to come from memory."""
-CACHED_RUN_BYTES, RUN_BYTES = 128, 1024
-"""What a block of columns reads in one place: little keeps its panels cached, much lets memory stream."""
+SHORTEST_RUN, RUN_BYTES = 128, 1024
+"""What a block of columns reads in one place: at least, and where memory is to stream."""
+MOST_PIECES = 512
+"""Of a row. Each has a stored state, so the pieces of a very long row grow instead."""
+MOST_PARTS = 64
+"""Of all blocks of columns together: enough to share among threads."""
 TASK_BYTES = 64 * 1024
 """A task is at least this much work, which makes claiming it cheap."""
 THREAD_BYTES = 32 * 1024
@@ -47,7 +54,7 @@ def _pieces(plan: Plan) -> int:
     if not plan.variant.split:
         return 1
     if plan.variant.layout == "rows":
-        return 2 * _ceil(plan.n, 2 * ROW_PIECE)  # even, so that two threads get equal shares
+        return min(2 * _ceil(plan.n, 2 * ROW_PIECE), MOST_PIECES)  # even, for equal shares on two threads
     return _ceil(plan.n, min(max(256, ROW_PIECE // plan.outer[plan.place].size), COLUMN_PIECE))
 
 
@@ -65,11 +72,13 @@ def _widths(plan: Plan, slice_bytes: int, itemsize: int, threads: int) -> tuple[
     if variant.layout == "short":
         fitting //= 2
     else:
-        run = RUN_BYTES if plan.bytes > CACHED_BYTES else CACHED_RUN_BYTES
         affordable = SCRATCH_BYTES // max(threads, 4) // (slice_bytes * len(variant.panels))
-        fitting = max(fitting, min(run // itemsize, affordable))
+        wanted = RUN_BYTES // itemsize * (1 + variant.split)
+        if plan.bytes <= CACHED_BYTES and not variant.split:
+            wanted = min(wanted, max(SHORTEST_RUN // itemsize, PANEL_BYTES // slice_bytes))
+        fitting = max(fitting, min(wanted, affordable))
     # The last block may take all but one slice of a tile from the block before.
-    return lanes, lanes * max(_ceil(min(fitting, fair), lanes), 2 if size % lanes else 1)
+    return lanes, lanes * max(min(_ceil(min(fitting, fair), lanes), MOST_TILES), 2 if size % lanes else 1)
 
 
 def lay_out(plan: Plan, room: int, threads: int) -> tuple[NDArray[np.int64], int, int]:
@@ -81,9 +90,9 @@ def lay_out(plan: Plan, room: int, threads: int) -> tuple[NDArray[np.int64], int
     outer = [(size, *strides, 0) for size, strides in plan.outer]
     outer[plan.place] = (_ceil(across.size, width), *[0] * len(variant.operands), 1)
     blocks, tiles = prod([row[0] for row in outer]), _ceil(min(width, across.size), tile_width)
-    parts = min(pieces, MOST_PARTS) if variant.layout == "rows" else min(pieces, _ceil(MOST_PARTS, blocks))
+    parts = pieces if variant.layout == "rows" else min(pieces, _ceil(MOST_PARTS, blocks))
 
-    part, room = _lines(tiles * variant.lanes * STATE_BYTES) * variant.split, _lines(room)
+    part, room = _lines(tiles * variant.state_bytes) * variant.split, _lines(room)
     if variant.layout == "rows":
         panel = _lines(slice_bytes)
         stash = (

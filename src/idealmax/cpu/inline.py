@@ -29,7 +29,7 @@ def on_slice(kernel: type[Kernel]) -> Any:
 
     The slice is neither split nor shared with other threads.
     """
-    whole = type(kernel.__name__, (kernel,), {"one_row": True, "folds_whole_rows": True})
+    whole = type(kernel.__name__, (kernel,), {"one_row": True})
 
     def body(x: Strided, y: Strided | None, theta: Value | None) -> Value:
         kind = result_type(x.format.name, None)

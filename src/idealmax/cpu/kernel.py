@@ -44,8 +44,6 @@ class Kernel:
     spare_panel: ClassVar[bool] = False
     one_row: ClassVar[bool] = False
     """Whether rows must come one to a tile, as scans need."""
-    folds_whole_rows: ClassVar[bool] = False
-    """Whether a sum may run over more than a piece."""
 
     def __init__(self, variant: Variant, scalars: dict[str, Value]) -> None:
         self.variant, self.scalars, self.kind = variant, scalars, variant.kind

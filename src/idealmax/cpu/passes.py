@@ -6,10 +6,11 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from idealmax.cpu.exp import Shift
+from idealmax.cpu.floats import FLOATS
 from idealmax.cpu.kernel import Kernel
 from idealmax.cpu.log import log1p_ratio
 from idealmax.cpu.pairs import INF, Pair
-from idealmax.cpu.reducers import Max, Reducer, Sum, SumBesideTop, Together, TopAndRest
+from idealmax.cpu.reducers import Max, OrderedSum, Reducer, Sum, SumBesideTop, Together, TopAndRest
 from idealmax.cpu.simd import Value, either, select
 from idealmax.cpu.theta import Theta
 from idealmax.cpu.tiles.tile import UNROLL, Cursor, Tile
@@ -55,12 +56,14 @@ class Mass(NamedTuple):
 
 
 def find_peak(tile: Tile, theta: Theta, stream: str = "x") -> Value:
+    if theta.odd is None:
+        return tile.highest(stream)
     return tile.fold(Max(), lambda at: at(theta).orient(at(stream)))
 
 
 def exponentials(at: Cursor, shift: Shift, stream: str = "x") -> Value:
     shift = at(shift)
-    return shift.exp(shift.theta.orient(at(stream)))
+    return at.if_included(lambda: shift.exp(shift.theta.orient(at(stream))))
 
 
 def gaps(at: Cursor, shift: Shift, minus: Value | None = None, stream: str = "x") -> Value:
@@ -80,9 +83,13 @@ def weigh(
     """Find the peak, then sum the exponentials. `also` reduces more terms, made from them, in that pass."""
     peak = find_peak(tile, theta)
     shift = kernel.shift(theta, peak)
-    group = UNROLL if kernel.bits < 24 else 2  # one rounded add is what the error bound has room for
+    floats = FLOATS[kernel.kind]
+    # Unless the result is narrower than the work, the error bound has room for just one rounded add.
+    group, others = (UNROLL, OrderedSum) if kernel.bits < floats.fraction_bits else (2, Sum)
     reducer = Together(
-        Sum(group) if total else None, SumBesideTop(Sum(group)) if apart else None, also and also[0]
+        OrderedSum(group, group * 2.0**floats.lift) if total else None,
+        SumBesideTop(others(group)) if apart else None,
+        also and also[0],
     )
 
     def step(at: Cursor) -> tuple[Any, ...]:

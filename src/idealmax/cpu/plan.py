@@ -29,8 +29,6 @@ COLUMN_PIECE = 4096
 """Longer columns are split, so that a block's panels stay small."""
 LONGEST_STASH = 2**18
 """The most exponentials that a row keeps in scratch, where its output cannot hold them."""
-MOST_PARTS = 64
-"""Rows of more pieces are beyond the cache: their exponentials are computed twice rather than stashed."""
 
 
 class Plan(NamedTuple):
@@ -75,9 +73,8 @@ def make_plan(
         operands.append(Operand(name, _format(array.dtype), roles[index], access, nested))
 
     split = kernel.splits and n > (ROW_PIECE if layout == "rows" else COLUMN_PIECE)
-    stashes = kernel.stashes and (n <= LONGEST_STASH if layout == "rows" else not split)
-    if kernel.stashes and layout == "rows" and stash_output(operands, kind):
-        stashes = n <= ROW_PIECE * MOST_PARTS or not split
+    row_has_place = n <= LONGEST_STASH or stash_output(operands, kind) is not None
+    stashes = kernel.stashes and (row_has_place if layout == "rows" else not split)
     depth = len(along) if any([operand.nested for operand in operands]) else 1  # noqa: C419
     types = scores.reciprocal, scores.work, kind, scores.result
     variant = Variant(kernel, flags, *types, layout, lanes, group, split, stashes, depth, tuple(operands))

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
-from idealmax.cpu.pairs import INF, Pair
-from idealmax.cpu.simd import Value, leaves, mapped, maximum, minimum, select, split
+from idealmax.cpu.pairs import INF, Pair, ordered_sum
+from idealmax.cpu.simd import Value, either, leaves, mapped, maximum, minimum, select, split
 
 T = TypeVar("T")
 
@@ -47,6 +47,10 @@ class Reducer:
 
     def tidy(self, state: Any) -> Any:
         """The same state, fit for many more terms."""
+        return state
+
+    def finish(self, state: Any) -> Any:
+        """The state after its last term, fit for merging."""
         return state
 
 
@@ -99,14 +103,37 @@ class Sum(Reducer):
 
     def add(self, state: Any, terms: Sequence[Value]) -> Any:
         for first in range(0, len(terms), self.group):
-            state = state.plus(pairwise(Value.__add__, terms[first : first + self.group]))
+            state = self._plus(state, pairwise(Value.__add__, terms[first : first + self.group]))
         return state
+
+    def _plus(self, state: Pair, term: Value) -> Pair:
+        return state.plus(term)
 
     def merge(self, a: Any, b: Any) -> Any:
         return a.plus(b)
 
     def tidy(self, state: Any) -> Any:
-        return state.normalised()
+        return either(abs(state.hi) < INF, state.normalised(), state)
+
+
+@dataclass(frozen=True)
+class OrderedSum(Sum):
+    """Of non-negative terms, in half the operations. It runs from `anchor`, which is taken off at the end.
+
+    It is as exact as `Sum` while no group reaches twice the anchor. A larger one may be rounded once more.
+    """
+
+    anchor: float = 0
+
+    def start(self, zero: Value) -> Any:
+        return Pair(zero.full(self.anchor), zero)
+
+    def _plus(self, state: Pair, term: Value) -> Pair:
+        hi, error = ordered_sum(state.hi, term)
+        return Pair(hi, state.lo + error)
+
+    def finish(self, state: Any) -> Any:
+        return Pair(state.hi - self.anchor, state.lo)
 
 
 class TopAndRest(NamedTuple):
@@ -141,7 +168,7 @@ class Together(Reducer):
     """Several reducers in one pass, over tuples of terms. None stands for one that is not wanted."""
 
     def __init__(self, *members: Reducer | None) -> None:
-        self.members = members
+        self.members, self.is_costly = members, any(members)
 
     def neutral(self, zero: Value) -> tuple[Any, ...]:
         return tuple(member and member.neutral(zero) for member in self.members)
@@ -157,3 +184,6 @@ class Together(Reducer):
 
     def tidy(self, state: Any) -> tuple[Any, ...]:
         return tuple(member and member.tidy(state[i]) for i, member in enumerate(self.members))
+
+    def finish(self, state: Any) -> tuple[Any, ...]:
+        return tuple(member and member.finish(state[i]) for i, member in enumerate(self.members))

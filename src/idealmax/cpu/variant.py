@@ -18,7 +18,7 @@ Access = Literal["unit", "zero", "strided"]
 STACK_BYTES = 32 * 1024
 """Up to this much scratch is on a thread's stack, which spares small calls an allocation."""
 
-STATE_BYTES = 112
+STATE_BYTES = 128
 """Room for one slice's mergeable state."""
 
 HEADER = 3
@@ -68,6 +68,11 @@ class Variant(NamedTuple):
     @property
     def one_row(self) -> bool:
         return self.layout == "rows" and (self.split or self.kernel.one_row)
+
+    @property
+    def state_bytes(self) -> int:
+        """Of a tile. A lone row's state is the same in every lane, and is stored once."""
+        return STATE_BYTES * (1 if self.one_row else self.lanes)
 
 
 N = TypeVar("N")

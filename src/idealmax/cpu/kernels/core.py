@@ -24,7 +24,7 @@ class LogSoftmax(LogSumExp):
     def write(self, tile: Tile, theta: Theta, state: Mass, own: Mass | None) -> None:
         shift = self.shift(theta, state.peak)
         log_total = state.log_total(shift).hi
-        tile.each(lambda at: at.store("y", gaps(at, shift, minus=log_total)))
+        tile.output(lambda at: gaps(at, shift, minus=log_total))
 
 
 class Softmax(LogSumExp):
@@ -34,5 +34,4 @@ class Softmax(LogSumExp):
         return weigh(self, tile, theta, total=True, apart=self.has("result"))[0]
 
     def write(self, tile: Tile, theta: Theta, state: Mass, own: Mass | None) -> None:
-        p = probabilities(self, theta, state, own)
-        tile.each(lambda at: at.store("y", p(at)))
+        tile.output(probabilities(self, theta, state, own))

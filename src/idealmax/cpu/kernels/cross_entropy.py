@@ -122,14 +122,14 @@ class CrossEntropyGradient(CrossEntropy):
             self._unless_ignored(tile, v) for v in (tile.zero.full(1), state.mass.spoilage())
         )
 
-        def step(at: Cursor) -> None:
+        def step(at: Cursor) -> Value:
             live = self._live(at, theta, tile)
-            q = kept * (at("target") if marks is None else (at.position == at(marks)).to(self.kind))
+            q = at(kept) * (at("target") if marks is None else (at.position == at(marks)).to(self.kind))
             q = self._weighted(at, q if spread is None else q + at(spread) * live)
             dx = at(theta).times(at(seed) * (p(at) * at(total) - q))
-            at.store("y", select(live * at(counted) > 0, dx, at(spoilage)))
+            return select(live * at(counted) > 0, dx, at(spoilage))
 
-        tile.each(step)
+        tile.output(step)
 
 
 class IndexGradient(CrossEntropyGradient):
@@ -151,9 +151,9 @@ class IndexGradient(CrossEntropyGradient):
             select(index < 0, tile.zero.full(INF), 0),
         )
 
-        def step(at: Cursor) -> None:
+        def step(at: Cursor) -> Value:
             share = p(at)
             dx = select(share > at(cutoff), at(theta).times(at(seed) * share), at(spoilage))
-            at.store("y", select(at.position == at(marks), at(at_target), dx))
+            return select(at.position == at(marks), at(at_target), dx)
 
-        tile.each(step)
+        tile.output(step)

@@ -53,11 +53,11 @@ class Entropy(Kernel):
         shift, mean, spoilage = self.shift(theta, state.mass.peak), state.mean_gap(), state.mass.spoilage()
         softmax, seed = probabilities(self, theta, state.mass, None), -tile.take("seed", self.kind)
 
-        def step(at: Cursor) -> None:
+        def step(at: Cursor) -> Value:
             p = softmax(at)
-            at.store("y", select(p > 0, at(theta).times(at(seed) * p * gaps(at, shift, mean)), at(spoilage)))
+            return select(p > 0, at(theta).times(at(seed) * p * gaps(at, shift, mean)), at(spoilage))
 
-        tile.each(step)
+        tile.output(step)
 
 
 class TwoInputs(Kernel):
@@ -162,8 +162,8 @@ class Divergence(TwoInputs):
             live = (at(theta).orient(at("other")) > -INF) & (at(state.p.peak) > -INF)
             return live, at(weight).apply(exponentials(at, theirs, "other")) - softmax(at)
 
-        def step(at: Cursor) -> None:
+        def step(at: Cursor) -> Value:
             live, slope = for_other(at) if self.has("for other") else for_x(at)
-            at.store("y", select(live, at(theta).times(at(seed) * slope), 0) + at(spoilage))
+            return select(live, at(theta).times(at(seed) * slope), 0) + at(spoilage)
 
-        tile.each(step)
+        tile.output(step)

@@ -19,7 +19,7 @@ from idealmax.cpu.tiles.tile import UNROLL, Cursor, Tile
 class LogSumExpGradient(Softmax):
     def write(self, tile: Tile, theta: Theta, state: Mass, own: Mass | None) -> None:
         softmax, seed = probabilities(self, theta, state, own), tile.take("seed", self.kind)
-        tile.each(lambda at: at.store("y", at(theta).times(product(softmax(at), at(seed)))))
+        tile.output(lambda at: at(theta).times(product(softmax(at), at(seed))))
 
 
 class Sums(NamedTuple):
@@ -73,12 +73,12 @@ class SoftmaxGradient(Kernel):
         # Otherwise every dy is finite, and so is its distance from the mean, which a g of 0 then cancels.
         troubled = ((state.doubtful != 0) | ~(abs(mean) < 2.0**64)).any()
 
-        def step(at: Cursor) -> None:
+        def step(at: Cursor) -> Value:
             g = self.weight(at("x"))
             dx = at(theta).times(g * (at("dy") - at(mean)))
-            at.store("y", rarely(troubled, lambda: select(g > 0, dx, at(state.spoilage)), dx))
+            return rarely(at(troubled), lambda: select(g > 0, dx, at(state.spoilage)), dx)
 
-        tile.each(step)
+        tile.output(step)
 
 
 class SparsemaxGradient(SoftmaxGradient):
@@ -105,9 +105,9 @@ class LogSoftmaxGradient(SoftmaxGradient):
         unshifted = self.shift(Theta.ordinary(self.kind), constant(0, self.kind))
         total, spoilage = -state.moment.rounded(), state.spoilage
 
-        def step(at: Cursor) -> None:
+        def step(at: Cursor) -> Value:
             y = at("x")
-            p = unshifted.exp(y) * 2.0 ** -FLOATS[self.kind].lift
-            at.store("y", select(y > -INF, at(theta).times(fma(p, at(total), at("dy"))), at(spoilage)))
+            p = at(unshifted).exp(y) * 2.0 ** -FLOATS[self.kind].lift
+            return select(y > -INF, at(theta).times(fma(p, at(total), at("dy"))), at(spoilage))
 
-        tile.each(step)
+        tile.output(step)

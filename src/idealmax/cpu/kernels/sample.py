@@ -42,7 +42,6 @@ class Sample(Kernel):
     longest_panel = SHORT
     spare_panel = True
     one_row = True
-    folds_whole_rows = True
 
     def reduce(self, tile: Tile, theta: Theta) -> State:
         if self.has("top_p") and not self.has("top_k") and self.variant.one_row:

@@ -20,7 +20,6 @@ class Sparsemax(Kernel):
     """
 
     splits = False
-    folds_whole_rows = True
     radius = 1.0
 
     def terms(self, excess: Value) -> tuple[Value, Value]:
@@ -53,7 +52,7 @@ class Sparsemax(Kernel):
 
     def write(self, tile: Tile, theta: Theta, state: tuple[Shift, Value], own: None) -> None:
         shift, tau = state
-        tile.each(lambda at: at.store("y", self.probability(maximum(0, gaps(at, shift, tau)))))
+        tile.output(lambda at: self.probability(maximum(0, gaps(at, shift, tau))))
 
 
 class Entmax15(Sparsemax):

@@ -7,6 +7,7 @@ repeat code at compile time; `when` and `loop` do so at run time.
 
 from idealmax.cpu.simd.compress import store_kept
 from idealmax.cpu.simd.control import (
+    Shelf,
     Variable,
     earlier,
     either,
@@ -14,6 +15,7 @@ from idealmax.cpu.simd.control import (
     leaves,
     loop,
     mapped,
+    precedes,
     rarely,
     repeat,
     split,
@@ -40,6 +42,7 @@ __all__ = [
     "Format",
     "Number",
     "Pointer",
+    "Shelf",
     "Value",
     "Variable",
     "call_c",
@@ -59,6 +62,7 @@ __all__ = [
     "minimum",
     "pause",
     "pinned",
+    "precedes",
     "rarely",
     "repeat",
     "routine",

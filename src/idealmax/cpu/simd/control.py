@@ -53,6 +53,12 @@ def earlier(mark: ir.Block) -> AbstractContextManager[None]:
     return builder().goto_block(mark)
 
 
+def precedes(value: Value, mark: ir.Block) -> bool:
+    """Whether `value` is a constant, or was computed before the loops and branches that followed `mark`."""
+    blocks = mark.function.blocks
+    return getattr(value.node, "parent", None) not in blocks[blocks.index(mark) + 1 :]
+
+
 def at_entry() -> AbstractContextManager[None]:
     return earlier(builder().function.entry_basic_block)
 
@@ -70,6 +76,23 @@ class Variable(Generic[T]):
 
     def set(self, new: T) -> None:
         mapped(lambda slot, value: builder().store(value.node, slot.node), self._slots, new)
+
+
+class Shelf(Generic[T]):
+    """Room on the stack for `count` values like `example`, numbered at run time."""
+
+    def __init__(self, example: T, count: int) -> None:
+        with at_entry():
+            self._first = mapped(lambda value: value.like(builder().alloca(value.node.type, count)), example)
+
+    def __getitem__(self, number: Value) -> T:
+        return mapped(
+            lambda slot: slot.like(builder().load(builder().gep(slot.node, [number.node]))), self._first
+        )
+
+    def __setitem__(self, number: Value, new: T) -> None:
+        for slot, value in zip(leaves(self._first), leaves(new), strict=True):
+            builder().store(value.node, builder().gep(slot.node, [number.node]))
 
 
 @contextmanager

@@ -36,6 +36,11 @@ class Pointer:
     def __add__(self, offset: Value | int) -> Pointer:
         return Pointer(builder().gep(self.node, [_word(offset)]))
 
+    def pinned(self) -> Pointer:
+        """This address, hidden from LLVM, which would otherwise keep a pointer for each offset from it."""
+        signature = ir.FunctionType(_BYTES, [_BYTES])
+        return Pointer(builder().asm(signature, "", "=r,0", [self.node], side_effect=False))
+
     def _to(self, pointee: ir.Type) -> ir.Value:
         return builder().bitcast(self.node, pointee.as_pointer())
 
@@ -49,10 +54,10 @@ class Pointer:
         """Entry `index` of an int64 array."""
         return (self + 8 * index).load("int64")
 
-    def prefetch(self) -> None:
+    def prefetch(self, to_write: bool) -> None:
         """Ask for this line in the second-level cache. Any address is allowed."""
-        read, locality, data = (constant(number, "int32").node for number in (0, 2, 1))
-        intrinsic("llvm.prefetch.p0", ir.VoidType(), self.node, read, locality, data)
+        intent, locality, data = (constant(number, "int32").node for number in (to_write, 2, 1))
+        intrinsic("llvm.prefetch.p0", ir.VoidType(), self.node, intent, locality, data)
 
     def observe(self) -> Value:
         """Read an int64 that other threads change. This and the next three are sequentially consistent."""

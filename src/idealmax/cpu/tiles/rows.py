@@ -10,6 +10,7 @@ from idealmax.cpu.reducers import Reducer
 from idealmax.cpu.simd import (
     Format,
     Pointer,
+    Shelf,
     Value,
     Variable,
     earlier,
@@ -17,17 +18,14 @@ from idealmax.cpu.simd import (
     iota,
     loop,
     mapped,
-    minimum,
     stack,
+    when,
 )
 from idealmax.cpu.simd.memory import LINE
 from idealmax.cpu.tiles.line import LineCursor
-from idealmax.cpu.tiles.tile import UNROLL, Block, Cursor, Tile, accumulate, accumulate_late
+from idealmax.cpu.tiles.tile import UNROLL, Block, Cursor, Tile, accumulate, tidily
 from idealmax.cpu.tiles.view import View, scatter
 from idealmax.cpu.variant import Operand
-
-TIDY_EVERY = 8192
-"""Entries after which a sum's compensation has grown large enough for its own rounding to show."""
 
 
 def stash_output(operands: Iterable[Operand], kind: str) -> str | None:
@@ -61,7 +59,7 @@ class Rows(Tile):
     def fold(self, reducer: Reducer, step: Callable[[Cursor], Any]) -> Any:
         variant, lanes, wide = self.block.variant, self.lanes, UNROLL * self.lanes
         start = reducer.start(self.zero)
-        totals = mapped(lambda value: _Table(value), start)
+        totals = Shelf(start, lanes)
         before, spreads = here(), _Spreads()
         covered = (self.n - 1) & -lanes  # by whole vectors, which leaves the last one something to do
         for row in loop(0, 1 if variant.one_row else self.count):
@@ -72,42 +70,34 @@ class Rows(Tile):
             integer = self.zero.bits().kind
             fresh = iota(integer, lanes) >= (covered - last).to(integer)
             accumulate(reducer, state, step(at(last, lanes, pending)), self.zero, fresh)
-            steps = (step(at(position, wide)) for position in self._unrolled(covered & -wide, reducer, state))
-            accumulate_late(reducer, state, self.zero, wide, steps)
+            steps = (step(at(position, wide)) for position in tidily(reducer, state, covered & -wide, wide))
+            self._accumulate_late(reducer, state, steps)
             for position in loop(covered & -wide, covered, lanes):
                 accumulate(reducer, state, step(at(position, lanes)), self.zero, None)
             for store in pending:
                 store()
-            mapped(lambda value, table, row=row: table.store(row, value), state.get(), totals)
-        states = [mapped(lambda _, table, row=row: table.load(row), start, totals) for row in self.slices()]
-        return _merge_lanes(reducer, states)
+            totals[row] = reducer.finish(state.get())
+        return _merge_lanes(reducer, [totals[row] for row in self.slices()])
 
-    def _unrolled(self, stop: Value, reducer: Reducer, state: Variable[Any]) -> Iterator[Value]:
-        if not self.block.variant.kernel.folds_whole_rows:
-            yield from loop(0, stop, UNROLL * self.lanes)
+    def _accumulate_late(self, reducer: Reducer, state: Variable[Any], steps: Iterator[Any]) -> None:
+        """Add the terms of a loop's steps, each during the next step.
+
+        They are ready by then. Added at once, they would clog the processor's queue while they wait.
+        """
+        if not reducer.is_costly:
+            for terms in steps:
+                accumulate(reducer, state, terms, self.zero, None)
             return
-        for first in loop(0, stop, TIDY_EVERY):
-            yield from loop(first, minimum(first + TIDY_EVERY, stop), UNROLL * self.lanes)
-            state.set(reducer.tidy(state.get()))
+        waiting = Variable(mapped(lambda v: v.widen(UNROLL * self.lanes), reducer.neutral(self.zero)))
+        for terms in steps:
+            accumulate(reducer, state, waiting.get(), self.zero, None)
+            waiting.set(terms)
+        accumulate(reducer, state, waiting.get(), self.zero, None)
 
     def scan(self, lanes: int = 0, start: Value | int = 0, stop: Value | None = None) -> Iterator[LineCursor]:
         """With cursors of any width, over all of the slice or those that begin in a range."""
         for first in loop(start, self.n if stop is None else stop, lanes or self.lanes):
             yield LineCursor(self, first, lanes or self.lanes)
-
-
-class _Table:
-    """Room on the stack for one vector like `example` per row."""
-
-    def __init__(self, example: Value) -> None:
-        self.example, self.size = example, example.lanes * example.itemsize
-        self.space = stack(example.lanes * self.size)
-
-    def store(self, row: Value, value: Value) -> None:
-        (self.space + row * self.size).store(value)
-
-    def load(self, row: Value) -> Value:
-        return (self.space + row * self.size).load(self.example.kind, self.example.lanes)
 
 
 class _Spreads:
@@ -189,6 +179,14 @@ class _Cursor(Cursor):
         else:
             self.pending.append(write)
 
+    def if_included(self, compute: Callable[[], Value]) -> Value:
+        if "where" not in self.tile.views or self.lanes == self.tile.lanes:
+            return compute()
+        result = Variable(self.tile.zero.widen(self.lanes))
+        with when(self._fetch("where", "bool").any(), likely=True):
+            result.set(compute())
+        return result.get()
+
     def prefetch(self) -> None:
         """Inputs are fetched for the next tile or piece, outputs for this one."""
         tile = self.tile
@@ -203,4 +201,4 @@ class _Cursor(Cursor):
             else:
                 continue
             for line in range(0, self.lanes * size, LINE):
-                (self._address(tile.views[operand.name]) + ahead + line).prefetch()
+                (self._address(tile.views[operand.name]) + ahead + line).prefetch(operand.role == "write")

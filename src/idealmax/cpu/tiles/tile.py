@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Protocol, TypeVar, overload
 
-from idealmax.cpu.reducers import Reducer, Together
+from idealmax.cpu.reducers import Max, Reducer, Together
 from idealmax.cpu.simd import (
     Pointer,
     Value,
     Variable,
     constant,
-    leaves,
     loop,
     mapped,
     minimum,
@@ -26,6 +25,9 @@ T = TypeVar("T")
 
 UNROLL = 4
 """Registers in one step of a pass: enough independent exponentials to fill the pipelines."""
+
+TIDY_EVERY = 64
+"""Steps after which a sum's compensation is folded into it, well before its own rounding could show."""
 
 Fetch = Callable[[str, str], Value]
 """Loads the operand of a name as a kind."""
@@ -48,6 +50,8 @@ class Block(NamedTuple):
     scratch: Pointer
     stash: Pointer
     """Where rows keep a value per entry, unless their output can."""
+    following: Callable[[], Block] | None = None
+    """Finds the block that this thread is likely to take next."""
 
     @property
     def room(self) -> Pointer:
@@ -69,7 +73,10 @@ class Cursor:
         """A stream's entries, given its name; or each entry's own copy of per-slice values."""
         if isinstance(what, str):
             return self.load(what)
-        return mapped(lambda value: self.spread(value) if value.lanes else value, what)
+        return mapped(self.own, what)
+
+    def own(self, value: Value) -> Value:
+        return self.spread(value) if value.lanes else value
 
     def load(self, stream: str) -> Value:
         raise NotImplementedError
@@ -80,6 +87,10 @@ class Cursor:
     def store(self, name: str, value: Value) -> None:
         """Write to an output, or to "stash", from which a later pass can load."""
         raise NotImplementedError
+
+    def if_included(self, compute: Callable[[], Value]) -> Value:
+        """`compute()`, which is 0 at excluded entries. Rows skip it where a mask hides a whole step."""
+        return compute()
 
     def prefetch(self) -> None:
         """Fetch what later passes need. The pass with the most arithmetic calls this, to hide the wait."""
@@ -141,6 +152,17 @@ class Tile:
         """A pass that only stores."""
         self.fold(Together(), step)
 
+    def highest(self, stream: str) -> Value:
+        """Each slice's largest entry. Ask before any pass stores."""
+        return self.fold(Max(), lambda at: at(stream))
+
+    def output(self, step: Callable[[Cursor], Value]) -> None:
+        """The last pass, which gives `y`.
+
+        It may run after other tiles' passes, so `step` must take every value of this tile through its cursor.
+        """
+        self.each(lambda at: at.store("y", step(at)))
+
     def scan(self, lanes: int = 0) -> Iterator[Cursor]:
         """A pass in order. Rows must come one to a tile, and only they can take more `lanes` than it has."""
         raise NotImplementedError
@@ -185,22 +207,14 @@ class Tile:
             scatter(raw, self._addresses(view, position))
 
 
-def accumulate_late(
-    reducer: Reducer, state: Variable[Any], zero: Value, lanes: int, steps: Iterator[Any]
-) -> None:
-    """Add the terms of a loop's steps, each during the next step.
-
-    They are ready by then. Added at once, they would clog the processor's queue while they wait.
-    """
-    if not reducer.is_costly or not leaves(state.get()):
-        for terms in steps:
-            accumulate(reducer, state, terms, zero, None)
+def tidily(reducer: Reducer, state: Variable[Any], stop: Value, stride: int) -> Iterator[Value]:
+    """Loop over the positions of a pass's steps, and tidy its state now and then."""
+    if not reducer.is_costly:
+        yield from loop(0, stop, stride)
         return
-    waiting = Variable(mapped(lambda v: v.widen(lanes), reducer.neutral(zero)))
-    for terms in steps:
-        accumulate(reducer, state, waiting.get(), zero, None)
-        waiting.set(terms)
-    accumulate(reducer, state, waiting.get(), zero, None)
+    for first in loop(0, stop, TIDY_EVERY * stride):
+        yield from loop(first, minimum(first + TIDY_EVERY * stride, stop), stride)
+        state.set(reducer.tidy(state.get()))
 
 
 def accumulate(reducer: Reducer, state: Variable[Any], terms: Any, zero: Value, fresh: Value | None) -> None:
