@@ -152,3 +152,18 @@ def test_an_idle_process_uses_no_cpu(python):
     """
     # One spinning worker would use the whole half second.
     assert float(python(script, IDEALMAX_NUM_THREADS="4", OPENBLAS_NUM_THREADS="1")) < 0.02
+
+
+def test_a_caller_that_flushes_subnormals_changes_no_result_and_keeps_its_mode(python):
+    pytest.importorskip("torch")
+    script = """
+        import numpy as np, torch, idealmax, reference
+        x = np.random.default_rng(0).integers(2**22, size=(2000, 333), dtype=np.int32).view(np.float32)
+        idealmax.set_num_threads(3)
+        torch.set_flush_denormal(True)
+        y = idealmax.softmax(x, theta=1e39)
+        print(x[0, 0] * np.float32(1) == 0)
+        torch.set_flush_denormal(False)
+        reference.check("softmax", y, x, theta=1e39)
+    """
+    assert python(script) == "True"

@@ -25,6 +25,7 @@ from idealmax.cpu.simd import (
 )
 from idealmax.cpu.simd.entry import data_address
 from idealmax.cpu.simd.memory import LINE
+from idealmax.cpu.simd.modes import ieee_modes
 
 MOST_THREADS = 64
 
@@ -104,7 +105,8 @@ def run_shared(
             berth = board + BERTHS + helper * LINE
             with when((berth + ASLEEP).observe() == 1), when((berth + ASLEEP).replace(1, 0)):
                 call_c("PyThread_release_lock", Pointer.at((berth + LOCK).word(0)))
-    job.call(arguments.address(), counters.address(), threads.full(0))
+    with ieee_modes():
+        job.call(arguments.address(), counters.address(), threads.full(0))
     with when(leading.get()):
         _await(board + FINISHED, threads - 1 - (board + SEATS).exchange(0))
         (board + FINISHED).exchange(0)
@@ -119,7 +121,8 @@ def serve(shared: Pointer, own: Pointer) -> None:
         seat = (board + SEATS).observe()
         with when(seat > 0), when((board + SEATS).replace(seat, seat - 1)):
             job, arguments, counters = ((board + field).word(0) for field in (ROUTINE, ARGUMENTS, COUNTERS))
-            Pointer.at(job).call(arguments, counters, seat)
+            with ieee_modes():  # a thread begins with the modes of the one that started it
+                Pointer.at(job).call(arguments, counters, seat)
             (board + FINISHED).fetch_add(1)
             idle.set(seat.full(0))
         pause()
