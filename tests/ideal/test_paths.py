@@ -2,6 +2,7 @@
 
 import array_api_strict
 import dask.array as da
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -41,7 +42,11 @@ def test_which_follows_the_other_arguments():
     assert idealmax.which("entropy", X, dtype=np.float64).dtype == "float64"
     assert idealmax.which(idealmax.softmax, X, 0, bias=np.zeros(3, np.longdouble)).path == "portable"
     assert idealmax.which(idealmax.grad.softmax, 1.0, X) == ("grad.softmax", "numpy", "float32", TARGET.name)
-    assert idealmax.which(idealmax.top_k, jnp.zeros(3), 1) == ("top_k", "jax", "float32", "portable")
+    assert idealmax.which(idealmax.top_k, jnp.zeros(3), 1) == ("top_k", "jax", "float32", TARGET.name)
+    traced = []
+    jax.make_jaxpr(lambda x: traced.append(idealmax.which(idealmax.softmax, x)))(X)
+    assert traced == [("softmax", "jax (XLA)", "float32", "portable")]
+    assert traced[0] in idealmax.methods()
     assert idealmax.which(idealmax.softmax, torch.zeros(3, device="meta")).path == "portable"
 
 

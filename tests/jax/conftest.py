@@ -8,3 +8,9 @@ def quick_compiler():
     config.update("jax_disable_most_optimizations", True)
     yield
     config.update("jax_disable_most_optimizations", False)
+
+
+@pytest.fixture
+def in_xla(monkeypatch):
+    """Eager calls take the portable path, as they do on other devices."""
+    monkeypatch.setattr("idealmax.arrays.jax.host.serves", lambda *_: False)

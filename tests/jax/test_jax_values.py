@@ -12,6 +12,7 @@ jnp = jax.numpy
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.usefixtures("in_xla")
 def test_edge_table(dtype):
     with jax.enable_x64(dtype == "float64"):
         public_calls.check_edge_table(jnp.asarray, np.asarray, dtype, reads_subnormals=False)
@@ -21,11 +22,12 @@ def test_edge_table(dtype):
     "name",
     ["sample", "cross_entropy", "grad.cross_entropy", "grad.kl_divergence_y", "grad.segment_logsumexp"],
 )
-@pytest.mark.usefixtures("quick_compiler")
+@pytest.mark.usefixtures("quick_compiler", "in_xla")
 def test_eager_agrees_with_numpy(name):
     public_calls.check_agrees_with_numpy(public_calls.CALLS[name], jnp.asarray, np.asarray, jax.Array)
 
 
+@pytest.mark.usefixtures("in_xla")
 def test_a_new_temperature_is_used_whole_and_compiles_nothing(caplog):
     x = np.random.default_rng(0).normal(size=(4, 9)).astype(np.float32) * 3
     idealmax.softmax(held := jnp.asarray(x), temperature=2.0)
@@ -41,15 +43,16 @@ def test_vmap_over_entries_and_theta():
     reference.check("softmax", y, x, theta=theta[:, :1], bound=8)
 
 
-@pytest.mark.usefixtures("quick_compiler")
-def test_types():
+@pytest.mark.parametrize("path", ["quick_compiler", "in_xla"])
+def test_types(request, path):
+    request.getfixturevalue(path)
     assert idealmax.softmax(jnp.array([3, 5, 4], "uint8"))[1] == pytest.approx(0.6652409558)
     assert idealmax.logsumexp(jnp.zeros(3), dtype=jnp.bfloat16).dtype == jnp.bfloat16
     loss = idealmax.cross_entropy(jnp.zeros((20_000, 64), "float16"), jnp.zeros(20_000, int))
     assert (loss.dtype, loss) == ("float16", np.float16(np.log(64)))
 
 
-@pytest.mark.usefixtures("quick_compiler")
+@pytest.mark.usefixtures("quick_compiler", "in_xla")
 def test_draws_reach_the_tail_and_the_upper_half():
     weights = jnp.log(jnp.full(200_000, 2e-8).at[0].set(1))
     assert 320 < np.count_nonzero(idealmax.sample(weights, size=100_000, rng=0)) < 480

@@ -13,8 +13,8 @@ from idealmax.rules.scores import Options
 
 _MODULES = {
     "numpy": "numpy_library",
-    "jax": "jax_library",
-    "jaxlib": "jax_library",
+    "jax": "jax",
+    "jaxlib": "jax",
     "torch": "torch",
     "dask": "lazy",
     "pandas": "pandas_library",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from importlib import import_module
 from importlib.util import find_spec
 from inspect import signature
@@ -29,7 +29,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 } | {f"grad.{name}": getattr(grad, name) for name in grad.__all__}
 _WITH_TRITON = ("softmax", "log_softmax", "logsumexp", "log_prob", "cross_entropy")
 _DTYPES = ("float16", "bfloat16", "float32", "float64")
-_PORTABLE_LIBRARIES = ("jax", "Array API")
+_PORTABLE_LIBRARIES = ("jax (XLA)", "Array API")
 
 
 class Method(NamedTuple):
@@ -75,7 +75,13 @@ def methods() -> Methods:
     'portable'
     """
     installed = [name for name in ("torch", "dask", "xarray", "pandas", "jax") if find_spec(name)]
-    libraries = ["numpy", *installed, "Array API", *["torch (cuda)"] * ("torch" in installed)]
+    libraries = [
+        "numpy",
+        *installed,
+        *["jax (XLA)"] * ("jax" in installed),
+        "Array API",
+        *["torch (cuda)"] * ("torch" in installed),
+    ]
     long_double = np.dtype(np.longdouble).name
     found = []
     for library in libraries:
@@ -110,7 +116,8 @@ def which(fn: Callable[..., Any] | str, *arguments: Any, **keywords: Any) -> Met
         scores = device.unwrap(x, None, Options(dtype=given.get("dtype")))
         compiled, library = device.backend(scores) is not device.portable, f"torch ({x.device.type})"
         return _method(name, library, scores.result, scores.work, compiled)
-    inner = dispatch.library_name(type(x.data)) if library == "xarray" else library
+    inner = _wrapped_library(x.data if library == "xarray" else x, given.values())
+    library = inner if library == "jax" else library
     stand_in = _stand_in(x, library)
     options = Options(
         bias=_stand_in(given["bias"]) if "bias" in given else None, dtype=_name(given.get("dtype"))
@@ -118,6 +125,13 @@ def which(fn: Callable[..., Any] | str, *arguments: Any, **keywords: Any) -> Met
     scores = ndarray.unwrap(stand_in, None, options)
     compiled = inner not in _PORTABLE_LIBRARIES and _compiles(stand_in, options)
     return _method(name, library, scores.result, scores.work, compiled)
+
+
+def _wrapped_library(array: Any, arguments: Iterable[Any]) -> str:
+    library = dispatch.library_name(type(array))
+    if library == "jax" and not import_module("idealmax.arrays.jax.host").serves(array, *arguments):
+        return "jax (XLA)"
+    return library
 
 
 def _name(dtype: Any) -> Any:

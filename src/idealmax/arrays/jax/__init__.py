@@ -1,4 +1,4 @@
-"""JAX arrays and tracers, on the portable path.
+"""JAX arrays and tracers. What `host` does not serve takes the portable path.
 
 Arguments that are not JAX's stay in NumPy until a compiled function takes them, and so do indices that can be
 read. They are then checked at their full width, also while `jax.jit` traces the caller.
@@ -14,8 +14,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from idealmax.arrays import jax_backend
 from idealmax.arrays.array_api import unwrap
+from idealmax.arrays.calls import selection
+from idealmax.arrays.jax import host
+from idealmax.arrays.jax.backend import SAMPLE_IS_EAGER, concrete, held, run
 from idealmax.arrays.numpy_library import NUMPY
 from idealmax.portable.arithmetic import quotient_of_sum
 from idealmax.rules.axes import Axis, Shape
@@ -26,13 +28,13 @@ from idealmax.rules.scores import Array, Options, Scores
 
 class _Backend:
     def __getattr__(self, name: str) -> Callable[..., Any]:
-        return partial(jax_backend.run, name)
+        return partial(run, name)
 
 
 def _readable(array: Array) -> Array | None:
     """The values in NumPy, or None if they are being traced or lie with other processes."""
     if isinstance(array, jax.core.Tracer):
-        array = jax_backend.concrete(array)
+        array = concrete(array)
     if array is None or (isinstance(array, jax.Array) and not array.is_fully_addressable):
         return None
     return np.asarray(array)
@@ -49,11 +51,11 @@ class _Jax:
         if not isinstance(value, jax.Array):
             return NUMPY.adopt(value, like)
         name = name_of(value.dtype)
-        host = _readable(value) if name in INTEGERS and value is not like else None
-        return value if host is None else host, name, None
+        values = _readable(value) if name in INTEGERS and value is not like else None
+        return value if values is None else values, name, None
 
     def dense(self, array: Array, type_name: str, shape: Shape) -> Array:
-        dtype = jax_backend.held(type_name)
+        dtype = held(type_name)
         if isinstance(array, jax.Array):
             return jnp.broadcast_to(array.astype(dtype), shape)
         if dtype == np.int32 and array.dtype.kind in "iu":  # saturate: a huge top_k still keeps every entry
@@ -65,26 +67,35 @@ class _Jax:
         return None if values is None else NUMPY.extremes(values)
 
     def rounded(self, array: Array, type_name: str) -> Array:
-        return array.astype(jax_backend.held(type_name))
+        return array.astype(held(type_name))
 
 
 _JAX = _Jax()
 
 
-def _unwrap(x: Array, axis: Axis, options: Options) -> Scores:
+def _checked_type(options: Options) -> Options:
     if options.dtype is not None:
         name = name_of(jnp.dtype(options.dtype))
-        if name in LONG_DOUBLE or (name == "float64" and jax_backend.held(name) != name):
+        if name in LONG_DOUBLE or (name == "float64" and held(name) != name):
             raise TypeError(f"dtype is {name}, which JAX does not offer here; float64 needs jax_enable_x64")
         options = options._replace(dtype=name)
-    return unwrap(_JAX, x, axis, options)
+    return options
 
 
 def family(call: Callable[..., Any], x: Any, axis: Axis, options: Options, *arguments: Any) -> Any:
-    return call(_JAX, _unwrap(x, axis, options), *arguments)
+    options = _checked_type(options)
+    if not host.serves(x, *options, *arguments):
+        return call(_JAX, unwrap(_JAX, x, axis, options), *arguments)
+    result = host.family(call, x, axis, options, *arguments)
+    if call is selection.sample and isinstance(result, jax.core.Tracer):
+        raise TypeError(SAMPLE_IS_EAGER)
+    return result
 
 
 def core(name: str, x: Any, axis: Axis, options: Options, out: Any, flag: bool) -> Any:
     if out is not None:
         raise TypeError("out cannot be used with JAX, whose arrays are immutable; use the returned array")
-    return jax_backend.run(name, _unwrap(x, axis, options), flag)
+    options = _checked_type(options)
+    if host.serves(x, *options):
+        return host.core(name, x, axis, options, flag)
+    return run(name, unwrap(_JAX, x, axis, options), flag)

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from idealmax.arrays.jax_derivatives import Call, Operands, differentiable
+from idealmax.arrays.jax.derivatives import Call, Operands, differentiable
 from idealmax.portable.theta import Factors, factors_on_host
 from idealmax.rules.axes import per_slice_shape
 from idealmax.rules.scores import Array, Scores
@@ -19,6 +19,10 @@ _INDICES |= {f"grad_{name}": 1 for name in _INDICES}
 """Which argument holds segment ids. The number of segments follows it."""
 
 _SETTINGS = (bool, int, float)
+SAMPLE_IS_EAGER = (
+    "sample cannot run under jax.jit or jax.vmap, where its random numbers would be reused; "
+    "call it outside, or use jax.random.categorical on idealmax.log_softmax"
+)
 
 
 def held(type_name: str) -> np.dtype[Any]:
@@ -67,10 +71,7 @@ def _sample(call: Call, inputs: Any) -> Array:
         drawn = _compiled(call, "int64", *jax.tree.unflatten(jax.tree.structure(inputs), values))
         if not isinstance(drawn, jax.core.Tracer):
             return drawn
-    raise TypeError(
-        "sample cannot run under jax.jit or jax.vmap, where its random numbers would be reused; "
-        "call it outside, or use jax.random.categorical on idealmax.log_softmax"
-    )
+    raise TypeError(SAMPLE_IS_EAGER)
 
 
 @partial(jax.jit, static_argnums=(0, 1))
