@@ -10,11 +10,13 @@ import pytest
 import idealmax
 from idealmax import grad
 from idealmax.arrays import replay, shortcuts
+from idealmax.cpu import front
 
 SWAPPED = np.dtype(">i2")
 CALLS = {
     "softmax": lambda x, y, t: idealmax.softmax(x),
     "permuted": lambda x, y, t: idealmax.softmax(np.stack([x, y]).transpose(1, 0, 2), 0),
+    "two axes": lambda x, y, t: idealmax.log_softmax(np.stack([x, y]), (0, 2)),
     "whole": lambda x, y, t: idealmax.logsumexp(x, None),
     "one number": lambda x, y, t: idealmax.softmax(x[0, 0, ...]),
     "swapped integers": lambda x, y, t: idealmax.log_softmax(x.astype(SWAPPED)[::-1]),
@@ -91,6 +93,9 @@ def test_what_a_layout_does_not_tell_is_checked_again():
         idealmax.softmax(x, theta=1.0, temperature=1.0)
     with pytest.raises(TypeError, match="axis"):
         idealmax.softmax(x, -1.0)
+    idealmax.softmax(x, (0, 1))
+    with pytest.raises(TypeError, match="axis"):
+        idealmax.softmax(x, (0, 1.0))
     with pytest.raises(IndexError, match="target"):
         idealmax.cross_entropy(x, target + 3)
 
@@ -121,7 +126,7 @@ def test_the_compiled_front_leaks_no_reference_and_passes_errors_on():
 
     records = shortcuts._records["softmax"]
     for key, (_, *rest) in records.items():
-        records[key] = (lambda operands: 1 / 0, *rest)
+        records[key] = front.record(lambda operands: 1 / 0, x, rest[-1], x)
     with pytest.raises(ZeroDivisionError):
         idealmax.softmax(x)
     records.clear()

@@ -49,7 +49,7 @@ ASSEMBLE = """
     def assemble(variant):
         listing, = driver.compile_variant(variant, cached=False).inspect_asm().values()
         print("%zmm" in listing and "vfmadd" in listing and "fmaf" not in listing)
-        return lambda header, operands: None
+        return (lambda header, operands: None), 0
 
     launch.compiled = assemble
     idealmax.set_num_threads(1)

@@ -38,7 +38,7 @@ def replayed(
 ) -> Any:
     """`call(label, x, axis, options, *arguments)`, which must not look at the values in its arrays."""
     theta, temperature, where, bias, dtype = options
-    if type(x) is not ndarray or not (type(axis) is int or axis is None):
+    if type(x) is not ndarray or not (type(axis) is int or axis is None or _are_ints(axis)):
         return call(label, x, axis, Options(*options), *arguments)
     key: tuple[Any, ...] = (label, axis, x.shape, x.strides, x.dtype)
     operands, others = [x], arguments
@@ -69,6 +69,11 @@ def replayed(
     operands += constants
     run(arrange(operands))
     return answer(operands)
+
+
+def _are_ints(axis: Any) -> bool:
+    """As part of a key, 1.0 would pass for 1."""
+    return type(axis) is tuple and {int}.issuperset(map(type, axis))
 
 
 def _learn(

@@ -86,6 +86,12 @@ def compile_entry(
     return compiled
 
 
+def address_of(function: Any) -> int:
+    """Where compiled code can call it: with places for a result and an exception, then the two tuples."""
+    result = function.overloads[ARRAYS, ARRAYS]
+    return result.library.get_pointer_to_function(result.fndesc.llvm_func_name)
+
+
 def entry_point(function: Any) -> Entry:
     """The compiled code itself, without the dispatcher that would inspect its argument."""
     return function.get_overload((ARRAYS, ARRAYS))

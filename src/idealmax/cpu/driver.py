@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import cache, partial
 from typing import Any
 
-from idealmax.cpu.compile import Entry, compile_entry, entry_point
+from idealmax.cpu.compile import Entry, address_of, compile_entry, entry_point
 from idealmax.cpu.crew import Share, run_shared
 from idealmax.cpu.kernel import Kernel
 from idealmax.cpu.simd import (
@@ -37,8 +37,10 @@ PIECE_STEP = 64
 
 
 @cache
-def compiled(variant: Variant) -> Entry:
-    return entry_point(compile_variant(variant))
+def compiled(variant: Variant) -> tuple[Entry, int]:
+    """For Python to call, and its address."""
+    function = compile_variant(variant)
+    return entry_point(function), address_of(function)
 
 
 def compile_variant(variant: Variant, cached: bool = True) -> Any:

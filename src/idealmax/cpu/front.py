@@ -8,14 +8,16 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
+from types import MethodType
 from typing import Any
 
 import numpy as np
 from numpy._core._multiarray_umath import _ARRAY_API  # type: ignore[import-not-found]
 
 from idealmax.cpu.compile import compile_entry, entry_point
-from idealmax.cpu.simd import Pointer, Value, Variable, call_c, constant, loop, stack, when
+from idealmax.cpu.launch import Brief
+from idealmax.cpu.simd import Pointer, Value, Variable, call_c, constant, loop, stack, vector, when
 from idealmax.cpu.simd.entry import data_address, tuple_item
 
 # Fixed by NumPy's ABI: the words of an array after its object header, and places in the table of its C API.
@@ -26,13 +28,14 @@ _MOST_AXES = 64
 
 def front(records: dict[bytes, Any], miss: Callable[[tuple[Any, Any], bytes], Any]) -> Callable[[Any], Any]:
     """A function of `(x, axis)` for an exact ndarray x. Without a record, it calls `miss` with a key."""
-    return partial(_compiled(), (records, miss, _numpy_api()))
+    return MethodType(_compiled(), (records, miss, _numpy_api()))
 
 
 def record(run: Callable[..., None], x: Any, axis: Any, result: Any) -> tuple[Any, ...]:
     """How to repeat `run((x, result))`. It keeps x's dtype and `axis`, whose addresses are in the key."""
-    layout = np.array([isinstance(result, np.generic), result.ndim, *result.shape, *result.strides], np.int64)
-    return run, layout, result.dtype, x.dtype, axis
+    address, header = (run.address, run.args[0]) if isinstance(run, Brief) else (0, None)
+    layout = [isinstance(result, np.generic), address, result.ndim, *result.shape, *result.strides]
+    return run, np.array(layout, np.int64), result.dtype, header, x.dtype, axis
 
 
 @cache
@@ -77,12 +80,19 @@ def _key(x: Pointer, axis: Pointer) -> Value:
 
 def _repeat(record: Pointer, x: Pointer, api: Pointer) -> Value:
     layout, dtype = Pointer.at(data_address(record, 1)), tuple_item(record, 2)
-    ndim, shape, nothing = layout.word(1), (layout + 16).address(), constant(0, "int64")
+    ndim, shape, nothing = layout.word(2), (layout + 24).address(), constant(0, "int64")
     call_c("Py_IncRef", dtype)  # the new array takes this reference
     description = api.word(_ARRAY_TYPE), dtype.address(), ndim, shape, shape + 8 * ndim
     y = Pointer.at(api.word(_NEW_FROM_DESCR)).call(*description, nothing, nothing, nothing)
     result = Variable(nothing)
-    with when(y != 0):
+    with when(
+        (y != 0) & (layout.word(1) != 0)
+    ):  # brief: sooner done than the GIL is released and taken again
+        like_tuple, unused = stack(tuple.__basicsize__ + 16), stack(8).address()
+        (like_tuple + tuple.__basicsize__).store(vector([x.address(), y]))
+        Pointer.at(layout.word(1)).call(unused, unused, tuple_item(record, 3).address(), like_tuple.address())
+        result.set(y)
+    with when((y != 0) & (layout.word(1) == 0)):
         operands = _pack(x.address(), y)
         with when(operands != 0):
             done = _call(tuple_item(record, 0), operands)

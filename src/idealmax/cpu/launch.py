@@ -72,12 +72,21 @@ def _prepared(kernel: type[Kernel], scores: Scores, arrays: Arrays, flags: tuple
     return run
 
 
+class Brief(partial[None]):
+    """A run that is only the kernel with a fixed header, and over in microseconds."""
+
+    address: int
+
+
 def _direct(plan: Plan, room: int) -> Run:
-    entry, most, wakes = compiled(plan.variant), plan.bytes // THREAD_BYTES, plan.bytes >= WAKE_BYTES
+    entry, address = compiled(plan.variant)
+    most, wakes = plan.bytes // THREAD_BYTES, plan.bytes >= WAKE_BYTES
     geometries = {1: lay_out(plan, room, 1)}
     alone, _, scratch = geometries[1]
     if most <= 1 and not scratch:
-        return partial(entry, (alone,) * HEADER)  # it touches no board and no workspace
+        brief = Brief(entry, (alone,) * HEADER)  # it touches no board and no workspace
+        brief.address = address
+        return brief
 
     def run(arrays: tuple[NDArray[Any], ...]) -> None:
         allowed = min(most, allowed_threads()) if most > 1 and (POOL.is_hot() or wakes) else 1
