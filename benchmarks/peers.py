@@ -56,14 +56,15 @@ def jitted(function, *arrays):
     return lambda: compiled(*arrays).block_until_ready()
 
 
-def with_idealmax(call):
-    function, x, axis = getattr(idealmax, call.function), call.x, call.axis
-    options = {
-        key: getattr(call, key) for key in ("theta", "where", "bias") if getattr(call, key) is not None
-    }
-    if call.reuse:
-        options["out"] = np.empty_like(x)
-    return partial(function, x, axis, **options)
+def with_idealmax(call, interface="NumPy"):
+    put = {"NumPy": np.asarray, "PyTorch": tensor, "JAX": jnp.asarray}[interface]
+    options = {key: put(getattr(call, key)) for key in ("where", "bias") if getattr(call, key) is not None}
+    if call.theta is not None:
+        options["theta"] = call.theta
+    if call.reuse and interface != "JAX":
+        options["out"] = put(np.empty_like(call.x))
+    run = partial(getattr(idealmax, call.function), put(call.x), call.axis, **options)
+    return (lambda: run().block_until_ready()) if interface == "JAX" else run
 
 
 def with_scipy(call):
@@ -148,7 +149,7 @@ def peers_of(call):
     return {name: prepare(call) for name, prepare in PEERS.items() if name not in lacking}
 
 
-def race(call):
+def race(call, interface="NumPy"):
     x, axis = call.x, call.axis % call.x.ndim
     order = sorted(range(x.ndim), key=lambda a: -x.strides[a])
 
@@ -166,4 +167,5 @@ def race(call):
         bias=in_memory_order(call.bias),
     )
     back = np.argsort([a for a in order if a != axis or call.function != "logsumexp"])
-    return Race(with_idealmax(call), peers_of(theirs), {"copy": copier(x)}, lambda y: y.transpose(back))
+    peers = peers_of(theirs) if interface == "NumPy" else {interface: PEERS[interface](theirs)}
+    return Race(with_idealmax(call, interface), peers, {"copy": copier(x)}, lambda y: y.transpose(back))

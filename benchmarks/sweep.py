@@ -1,6 +1,7 @@
 """Cases drawn from a seed, to find the slow corners. Lists the worst ratios to a peer and to a copy.
 
 A case's name starts with its number, so `python -m benchmarks.sweep --seed 3 '#17 '` runs it again.
+A case on PyTorch's or JAX's arrays meets that library alone; one on NumPy's meets every peer.
 Cases marked `out=` write into memory that is already there, as in the core benchmark.
 """
 
@@ -16,6 +17,7 @@ from benchmarks.peers import Call, race
 DTYPES = ("float32",) * 4 + ("float64",) * 2 + ("float16", "bfloat16")
 LAYOUTS = ("",) * 4 + ("permuted", "permuted", "padded", "stepped")
 OPTIONS = ("",) * 5 + ("theta", "where", "bias", "theta where", "theta where bias")
+INTERFACES = ("NumPy",) * 6 + ("PyTorch", "JAX")
 COPY_FROM = 10  # microseconds; a shorter copy times little but the call
 
 
@@ -43,7 +45,7 @@ def laid_out(x, layout, rng):
     return view
 
 
-def make(function, dtype, shape, axis, options, layout, kind, seed):
+def make(function, dtype, shape, axis, options, layout, kind, interface, seed):
     rng = np.random.default_rng(seed)
     x = laid_out(logits(kind, shape, dtype, axis, seed), layout, rng)
     where = bias = None
@@ -53,7 +55,7 @@ def make(function, dtype, shape, axis, options, layout, kind, seed):
         np.moveaxis(where, axis, 0)[0] = True  # the peers give NaN for a dead slice
     if "bias" in options:
         bias = logits("normal", option_shape, dtype, seed=seed + 1)
-    return race(Call(function, x, axis, 0.7 if "theta" in options else None, where, bias))
+    return race(Call(function, x, axis, 0.7 if "theta" in options else None, where, bias), interface)
 
 
 def draw_cases(seed, count, largest):
@@ -63,9 +65,11 @@ def draw_cases(seed, count, largest):
         choices = (("softmax", "softmax", "log_softmax", "logsumexp"), DTYPES, OPTIONS, LAYOUTS, KINDS)
         function, dtype, options, layout, kind = (str(rng.choice(among)) for among in choices)
         shape, axis = draw_shape(rng, largest)
+        data_seed, interface = int(rng.integers(2**31)), str(rng.choice(INTERFACES))
+        layout = "" if interface == "JAX" else layout  # it has no strides
         name = describe(function, dtype, shape, axis, f"{options} {layout}".strip())
-        case = (function, dtype, shape, axis, options, layout, kind, int(rng.integers(2**31)))
-        cases[f"#{number} {name}, {kind}"] = partial(make, *case)
+        case = (function, dtype, shape, axis, options, layout, kind, interface, data_seed)
+        cases[f"#{number} {name}, {kind}, {interface}"] = partial(make, *case)
     return cases
 
 

@@ -1,6 +1,7 @@
 """A repeated call skips its checks. It must still give what a first call gives, errors included."""
 
 import gc
+import pickle
 import sys
 import weakref
 
@@ -9,8 +10,7 @@ import pytest
 
 import idealmax
 from idealmax import grad
-from idealmax.arrays import replay, shortcuts
-from idealmax.cpu import front
+from idealmax.arrays import replay
 
 SWAPPED = np.dtype(">i2")
 CALLS = {
@@ -40,8 +40,8 @@ CALLS = {
 
 
 def forget():
-    for memory in (replay.known, *shortcuts._records.values()):
-        memory.clear()
+    idealmax.softmax(np.zeros(1, np.float32))  # the very first call is not recorded
+    replay.known.clear()
 
 
 def arguments(seed):
@@ -105,7 +105,6 @@ def test_changing_shapes_are_forgotten():
     for n in range(200, len(x)):
         idealmax.logsumexp(x[:n])
     assert 0 < len(replay.known) <= replay.MOST
-    assert 0 < len(shortcuts._records["logsumexp"]) <= replay.MOST
 
 
 def test_the_compiled_front_leaks_no_reference_and_passes_errors_on():
@@ -124,9 +123,39 @@ def test_the_compiled_front_leaks_no_reference_and_passes_errors_on():
     dropped = weakref.ref(idealmax.softmax(x))
     assert dropped() is None
 
-    records = shortcuts._records["softmax"]
-    for key, (_, *rest) in records.items():
-        records[key] = front.record(lambda operands: 1 / 0, x, rest[-1], x)
+    forget()
+    wide = np.zeros((100, 1000), np.float32)
+    idealmax.softmax(wide)
+    ((key, record),) = replay.known.items()
+    replay.known[key] = record._replace(run=lambda operands: 1 / 0)
     with pytest.raises(ZeroDivisionError):
-        idealmax.softmax(x)
-    records.clear()
+        idealmax.softmax(wide)
+    forget()
+
+
+@pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
+def test_a_repeat_keeps_no_argument_and_no_result(call):
+    for _ in range(3):
+        x, y, t = arguments(0)
+        x, y = x.copy(), y.copy()
+        result = call(x, y, t)
+        parts = result if isinstance(result, tuple) else (result,)
+        watched = [weakref.ref(array) for array in (x, y, *parts) if isinstance(array, np.ndarray)]
+        del x, y, result, parts
+        assert all(reference() is None for reference in watched)
+
+
+def test_equal_arguments_share_a_record_and_others_do_not():
+    x = arguments(0)[0]
+    forget()
+    for theta in (0.5, 2.0):
+        idealmax.softmax(pickle.loads(pickle.dumps(x)), theta=theta, dtype="".join(["float", "32"]))
+    assert len(replay.known) == 1
+    wanted = idealmax.softmax(x, theta=2.0)
+    for theta in (2, np.float64(2), np.float32(2), np.array(2.0)) * 2:
+        assert (idealmax.softmax(x, theta=theta) == wanted).all()
+    for other in (x.view(np.int32), x.view(">f4"), x.view(np.uint32)):
+        assert not np.array_equal(idealmax.softmax(other, theta=2.0), wanted)
+    assert (idealmax.softmax(x, theta=2**70) == (x == x.max(1, keepdims=True))).all()
+    with pytest.raises(OverflowError):  # as NumPy has it; wrapped, it would be −1
+        idealmax.softmax(x, 2**64 - 1, theta=2.0)

@@ -5,7 +5,7 @@ import pytest
 from reference import FUNCTIONS, answers
 
 import idealmax
-from idealmax.arrays import replay, shortcuts
+from idealmax.arrays import replay
 from idealmax.cpu import geometry, launch, plan
 from idealmax.cpu.floats import FLOATS
 from idealmax.cpu.simd.target import TARGET
@@ -23,7 +23,7 @@ def checked(monkeypatch):
     monkeypatch.setattr(launch, "compiled", lambda variant: variants.append(variant) or compiled(variant))
 
     def run(x, axis=-1, names=FUNCTIONS, **options):
-        for memory in (launch._runs, replay.known, *shortcuts._records.values(), variants):
+        for memory in (launch._runs, replay.known, variants):
             memory.clear()
         right = answers(x, axis, **options)
         for name in names:

@@ -137,7 +137,7 @@ def test_calls_stay_within_pytorch_s_thread_count(monkeypatch):
     torch.set_num_threads(1)
     try:
         idealmax.softmax(normal(host._THREADED))
-        idealmax.softmax(normal(5), theta=2)
+        idealmax.softmax(normal(host._THREADED), theta=2)
     finally:
         torch.set_num_threads(before)
     assert seen == [1, 1]

@@ -6,7 +6,8 @@ from typing import Any
 
 from numpy import ndarray
 
-from idealmax.arrays.shortcuts import FRONTS, core, plain
+from idealmax.arrays.replay import REPLAY
+from idealmax.arrays.shortcuts import core, unadorned
 from idealmax.rules.axes import Axis
 from idealmax.rules.scores import Array
 
@@ -46,7 +47,11 @@ def softmax(
     array([0.5, 0. , 0.5])
     """
     if theta is temperature is where is bias is dtype is out is None and not return_logsumexp:
-        return FRONTS["softmax"]((x, axis)) if type(x) is ndarray else plain("softmax", x, axis)
+        return (
+            REPLAY[0]((unadorned, "softmax", x, axis))
+            if type(x) is ndarray
+            else unadorned("softmax", x, axis)
+        )
     return core("softmax", x, axis, (theta, temperature, where, bias, dtype), out, return_logsumexp)
 
 
@@ -70,7 +75,11 @@ def log_softmax(
     -1.026187963e-10
     """
     if theta is temperature is where is bias is dtype is out is None and not return_logsumexp:
-        return FRONTS["log_softmax"]((x, axis)) if type(x) is ndarray else plain("log_softmax", x, axis)
+        return (
+            REPLAY[0]((unadorned, "log_softmax", x, axis))
+            if type(x) is ndarray
+            else unadorned("log_softmax", x, axis)
+        )
     return core("log_softmax", x, axis, (theta, temperature, where, bias, dtype), out, return_logsumexp)
 
 
@@ -95,5 +104,9 @@ def logsumexp(
     array([1.00069315e+03, 2.86251858e-20])
     """
     if theta is temperature is where is bias is dtype is out is None and not keepdims:
-        return FRONTS["logsumexp"]((x, axis)) if type(x) is ndarray else plain("logsumexp", x, axis)
+        return (
+            REPLAY[0]((unadorned, "logsumexp", x, axis))
+            if type(x) is ndarray
+            else unadorned("logsumexp", x, axis)
+        )
     return core("logsumexp", x, axis, (theta, temperature, where, bias, dtype), out, keepdims)

@@ -12,7 +12,7 @@ from idealmax.rules.axes import Axis
 from idealmax.rules.scores import Options
 
 _MODULES = {
-    "numpy": "numpy_library",
+    "numpy": "numpy_calls",
     "jax": "jax",
     "jaxlib": "jax",
     "torch": "torch",

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from idealmax.arrays import numpy_library
+from idealmax.arrays import numpy_calls
 from idealmax.arrays.labels import aligned_arguments, aligned_options, numbered_axis, order_of
 from idealmax.arrays.roles import Call, Role, core_results, packed, unpacked
 from idealmax.rules.axes import reduced_axes
@@ -22,14 +22,14 @@ def core(name: str, x: Any, axis: Any, options: Options, out: Any, flag: bool) -
         raise TypeError("out cannot be used with pandas, which copies on write; assign the result instead")
     labels = _Labels(x, axis)
     options = aligned_options(labels.align, options)
-    results = unpacked(numpy_library.core(name, labels.values, labels.axes, options, None, flag))
+    results = unpacked(numpy_calls.core(name, labels.values, labels.axes, options, None, flag))
     return packed(list(map(labels.wrap, results, core_results(name, flag))))
 
 
 def family(function: Callable[..., Any], x: Any, axis: Any, options: Options, *arguments: Any) -> Any:
     labels, call = _Labels(x, axis), Call.of(function, arguments)
     options, given = aligned_options(labels.align, options), aligned_arguments(labels.align, call)
-    results = unpacked(numpy_library.family(function, labels.values, labels.axes, options, *given))
+    results = unpacked(numpy_calls.family(function, labels.values, labels.axes, options, *given))
     return call.packed(list(map(labels.wrap, results, call.results)))
 
 

@@ -30,15 +30,17 @@ def core(name: str, x: Tensor, axis: Axis, options: Options, out: Any, flag: boo
     theta, temperature, where, bias, dtype = options
     if out is not None:
         return _into(name, x, axis, options, out, flag)
-    if where is bias is dtype is None and _is_simple(x):
+    if dtype is None and type(theta) in _NUMBERS and type(temperature) in _NUMBERS and _is_simple(x):
         gradient = x.requires_grad and is_grad_enabled()
-        if theta is temperature is None and not (flag or gradient):
-            return host.plain(name, x, axis)
-        if type(theta) in _NUMBERS and type(temperature) in _NUMBERS:
+        if where is bias is None:
+            if theta is temperature is None and not (flag or gradient):
+                return host.plain(name, x, axis)
             if not gradient:
                 return host.capped(shortcuts.core, name, host.as_array(x), axis, options, None, flag)
             if not flag:
                 return light.core(x, (name, axis, options))
+        elif not gradient and _is_constant(where) and _is_constant(bias):
+            return host.core(name, x, axis, options, flag)
     arguments = (x, axis, theta, temperature, where, bias, _autocast(x) if dtype is None else dtype)
     if name == "logsumexp":
         return _run(name, (*arguments, bool(flag)))
@@ -54,7 +56,7 @@ def family(call: Callable[..., Any], x: Tensor, axis: Axis, options: Options, *o
     name = call.__name__
     if where is bias is dtype is None and name != "sample" and _is_simple(x):
         tensors = [value for value in (theta, temperature, *own) if type(value) not in _CONSTANTS]
-        if not tensors or all(type(value) is Tensor and not value.requires_grad for value in tensors):
+        if not tensors or all(map(_is_constant, tensors)):
             if not (x.requires_grad and is_grad_enabled()):
                 return host.family(call, x, axis, options, *own)
             if name == "cross_entropy" and len(tensors) == 1 and tensors[0] is own[0]:
@@ -68,6 +70,10 @@ def family(call: Callable[..., Any], x: Tensor, axis: Axis, options: Options, *o
         return _sample(arguments[:-1], arguments[-1])
     result = _run(name, arguments)
     return TopK(*result) if name == "top_k" else result
+
+
+def _is_constant(value: Any) -> bool:
+    return value is None or (type(value) is Tensor and not value.requires_grad)
 
 
 def _is_simple(x: Tensor) -> bool:

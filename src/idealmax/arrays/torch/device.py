@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import cache
 from importlib.util import find_spec
-from numbers import Real
 from types import SimpleNamespace
 from typing import Any
 
@@ -15,19 +14,11 @@ from array_api_compat import torch as xp
 from torch import Tensor
 
 from idealmax import portable
+from idealmax.arrays import array_api
 from idealmax.arrays.calls import losses, segments, selection
 from idealmax.arrays.torch.tensors import adopt, type_name, widest
-from idealmax.rules import dtypes
-from idealmax.rules.axes import Axis, Shape, reduced_axes
-from idealmax.rules.scores import (
-    Options,
-    Scores,
-    check_bias,
-    check_scale_array,
-    check_scale_value,
-    check_where,
-    given_scale,
-)
+from idealmax.rules.axes import Axis, Shape
+from idealmax.rules.scores import Options, Scores, given_scale
 
 TRITON_DEVICES = ("cuda",)
 """Tests add "cpu", whose tensors Triton's interpreter can work on."""
@@ -52,31 +43,14 @@ def _triton() -> SimpleNamespace | None:
 
 def unwrap(x: Tensor, axis: Axis, options: Options) -> Scores:
     """Check `x` and the score options, and make tensors on x's device of those that are arrays."""
-    theta, temperature, where, bias, dtype = options
-    own, shape, scale = type_name(x.dtype), tuple(x.shape), None
-    result = dtypes.result_type(own, None if dtype is None else type_name(dtype))
-    axes = reduced_axes(axis, x.ndim)
-    if theta is not None or temperature is not None:
-        scale = _scale(*given_scale(options), x, axes)
-    if where is not None:
-        where = adopt(where, x)
-        check_where(type_name(where.dtype), tuple(where.shape), shape)
-    if bias is not None:
-        bias = adopt(bias, x)
-        check_bias(type_name(bias.dtype), tuple(bias.shape), shape)
-    return Scores(
-        x, axes, scale, temperature is not None, where, bias, dtypes.working_type(own, result), result
-    )
-
-
-def _scale(name: str, scale: Any, x: Tensor, axes: tuple[int, ...]) -> float | Tensor:
-    if isinstance(scale, Real):
-        check_scale_value(name, number := float(scale))
-        return number
-    scale = adopt(scale, x)
-    check_scale_array(name, type_name(scale.dtype), tuple(scale.shape), tuple(x.shape), axes)
-    _require(scale >= 0 if name == "temperature" else scale == scale, f"{name} is NaN or out of range")
-    return scale.to(widest(x))
+    if options.dtype is not None:
+        options = options._replace(dtype=type_name(options.dtype))
+    scores = array_api.unwrap(TENSORS, x, axis, options)
+    if not isinstance(scale := scores.scale, Tensor):
+        return scores
+    name = given_scale(options)[0]
+    _require(scale >= 0 if scores.reciprocal else scale == scale, f"{name} is NaN or out of range")
+    return scores._replace(scale=scale.to(widest(x)))
 
 
 def _require(condition: Tensor, message: str) -> None:

@@ -14,6 +14,7 @@ from torch import Tensor, bfloat16, from_numpy, get_num_threads
 from torch._C import _to_dlpack
 
 from idealmax.arrays import dispatch, shortcuts
+from idealmax.arrays.replay import REPLAY
 from idealmax.arrays.torch.tensors import other_device, type_name
 from idealmax.rules.axes import Axis
 from idealmax.rules.dtypes import as_float
@@ -22,6 +23,7 @@ from idealmax.rules.thread_count import CAP
 
 _USUAL = {torch.float16, torch.float32, torch.float64}
 _THREADED = 8192  # no kernel shares fewer entries among threads
+_INT16 = np.dtype(np.int16)
 _CONSTANTS = {type(None), bool, int, float, str}
 
 
@@ -67,10 +69,7 @@ def as_tensor(result: Any) -> Any:
         if isinstance(result, tuple):
             return tuple.__new__(type(result), map(as_tensor, result))
         result = np.asarray(result)
-    try:
-        return from_numpy(result)
-    except TypeError:
-        return from_numpy(result.view(np.int16)).view(bfloat16)
+    return from_numpy(result) if result.dtype.kind != "V" else from_numpy(result.view(_INT16)).view(bfloat16)
 
 
 def _arrays(values: Any) -> list[Any]:
@@ -92,11 +91,13 @@ def _writeable(out: Tensor) -> Any:
     return out.detach().numpy()
 
 
-def capped(function: Callable[..., Any], *arguments: Any) -> Any:
+def capped(function: Callable[..., Any], label: Any, x: Any, *arguments: Any) -> Any:
     """Call a function of NumPy arrays within PyTorch's thread count, and make tensors of its results."""
+    if x.size < _THREADED:
+        return as_tensor(function(label, x, *arguments))
     token = CAP.set(get_num_threads())
     try:
-        return as_tensor(function(*arguments))
+        return as_tensor(function(label, x, *arguments))
     finally:
         CAP.reset(token)
 
@@ -109,7 +110,7 @@ def plain(name: str, x: Tensor, axis: Axis) -> Any:
     loan.tensor = x
     if (array := from_dlpack(loan)).size >= _THREADED:
         return capped(shortcuts.plain, name, array, axis)
-    result = shortcuts.plain(name, array, axis)
+    result = REPLAY[0]((shortcuts.unadorned, name, array, axis))
     return from_numpy(result) if type(result) is ndarray else as_tensor(result)
 
 

@@ -15,7 +15,7 @@ from torch.autograd import Function
 from idealmax.arrays import dispatch, shortcuts
 from idealmax.arrays.calls import losses, slices
 from idealmax.arrays.torch.autograd import by_formulas, is_watched
-from idealmax.arrays.torch.host import as_array, capped, plain
+from idealmax.arrays.torch.host import as_array, capped
 from idealmax.arrays.torch.operations import COMMON
 
 
@@ -32,10 +32,7 @@ class _Core(Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, call: tuple[Any, ...]) -> Tensor:
         name, axis, options = ctx.call = call
-        if options[0] is options[1] is None:
-            y = plain(name, x, axis)
-        else:
-            y = capped(shortcuts.core, name, as_array(x), axis, options, None, False)
+        y = capped(shortcuts.core, name, as_array(x), axis, options, None, False)
         ctx.save_for_backward(x if name == "logsumexp" else y)
         return y
 
@@ -68,15 +65,12 @@ class _CrossEntropy(Function):
         if _needs_formulas(dy):
             return _by_formulas("cross_entropy", [x, axis, *options, target, *settings], None, dy), None, None
         seed = as_array(dy) if dy.ndim else dy.item()
-        return (
-            capped(_grad_cross_entropy, as_array(x), axis, options, seed, as_array(target), *settings),
-            None,
-            None,
-        )
+        arguments = (as_array(x), axis, options, seed, as_array(target), *settings)
+        return capped(_gradient, losses.grad_cross_entropy, *arguments), None, None
 
 
-def _grad_cross_entropy(*arguments: Any) -> Any:
-    return dispatch.family(losses.grad_cross_entropy, *arguments)[1]
+def _gradient(*arguments: Any) -> Any:
+    return dispatch.family(*arguments)[1]
 
 
 # All that `Function.apply` adds to these is for `torch.func`.
