@@ -193,3 +193,13 @@ def test_every_set_of_axes_in_any_memory_order(name, order):
 def test_keepdims(axis):
     x = normal(3, 1, 5)
     assert checked("logsumexp", x, axis, keepdims=True).shape == x.sum(axis, keepdims=True).shape
+
+
+@pytest.mark.parametrize("keepdims", [False, True])
+@pytest.mark.parametrize("rows", [81, 82])
+def test_many_results_follow_the_inputs_order_in_memory(rows, keepdims):
+    x = np.asfortranarray(np.random.default_rng(0).standard_normal((rows, 3, 100), np.float32))
+    for _ in range(3):
+        total = idealmax.logsumexp(x, 1, keepdims=keepdims)
+        assert total.flags.f_contiguous == (rows == 82)
+        reference.check("logsumexp", total[:, 0] if keepdims else total, x, 1)

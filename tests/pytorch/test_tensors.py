@@ -188,3 +188,9 @@ def test_the_way_for_other_devices_gives_the_same_values(name, request):
 def test_other_devices_check_ranges_themselves(call, arguments, message):
     with pytest.raises(RuntimeError, match=message):
         device.family(call, OTHER, -1, Options(), *arguments)
+
+
+def test_a_reduction_of_a_permuted_tensor_is_contiguous():
+    x = torch.randn(3, 100, 90, generator=torch.Generator().manual_seed(0)).permute(2, 1, 0)
+    for total in (idealmax.logsumexp(x), idealmax.softmax(x, return_logsumexp=True)[1]):
+        torch.testing.assert_close(total.view(-1), torch.logsumexp(x, -1).view(-1))

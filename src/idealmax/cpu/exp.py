@@ -37,6 +37,8 @@ class Shift(NamedTuple):
     """The `x − offset` at which `e` becomes exactly 0."""
     unusual: Value
     """Whether any lane has a far peak or a stretched θ."""
+    extreme: Value
+    """Whether any has an infinite peak or a stretched θ."""
 
     @staticmethod
     def at(peak: Value, theta: Theta, coefficients: tuple[float, ...]) -> Shift:
@@ -47,22 +49,32 @@ class Shift(NamedTuple):
         height = nearest_integer(select(far, 0, binades))
         rounder = (floats.rounder + floats.depth) - height
         floor = (height - floats.depth) * theta.binade
-        unusual = far.any() if theta.odd is None else far.any() | theta.odd.stretches
-        return Shift(theta, coefficients, peak, select(far, peak, 0), height, rounder, floor, unusual)
+        stretches = False if theta.odd is None else theta.odd.stretches
+        unusual, extreme = far.any() | stretches, (peak == INF).any() | stretches
+        return Shift(
+            theta, coefficients, peak, select(far, peak, 0), height, rounder, floor, unusual, extreme
+        )
+
+    @property
+    def is_fine(self) -> bool:
+        """Whether the result is as wide as the work. A narrower one could not show the low parts."""
+        return self.coefficients == EXP2[self.peak.kind, FLOATS[self.peak.kind].fraction_bits + 1]
 
     def _settle(self, x: Value, origin: Value, difference: Value) -> Value:
-        """`difference` as the unusual lanes need it: inf − inf is 0 here, and θ's stretch is applied."""
+        """`difference` as the extreme lanes need it: inf − inf is 0 here, and θ's stretch is applied."""
         return self.theta.stretched(select(x == origin, 0, difference))
+
+    def _less_offset(self, x: Value) -> Value:
+        difference = x - self.offset
+        return rarely(self.extreme, lambda: self._settle(x, self.offset, difference), difference)
 
     def exp(self, x: Value) -> Value:
         """`e`, within 1.5 half-ULPs. It is 0 for −inf and NaN for NaN."""
-        k, z = self.theta.k, rarely(self.unusual, lambda: self._settle(x, self.offset, x - self.offset), x)
+        k, z = self.theta.k, rarely(self.unusual, lambda: self._less_offset(x), x)
         z = maximum(self.floor, z)
         rounded = in_step(fma(z, k.hi, self.rounder))
         r = in_step(fma(z, k.hi, self.rounder - rounded))
-        if (
-            self.coefficients == EXP2[x.kind, FLOATS[x.kind].fraction_bits + 1]
-        ):  # else no result could show k.lo
+        if self.is_fine:
             r = in_step(fma(z, k.lo, r))
         return polynomial(r, (1, *self.coefficients)) * as_exponent(rounded)
 
@@ -74,7 +86,7 @@ class Shift(NamedTuple):
         else:  # x − peak may overflow where a small θ would bring it back into range
             half = select(self.theta.stretched(theta.hi) < 1, theta.hi.full(0.5), 1)
             difference = fma(x, half, -(self.peak * half))
-        difference = rarely(self.unusual, lambda: self._settle(x, self.peak, difference), difference)
+        difference = rarely(self.extreme, lambda: self._settle(x, self.peak, difference), difference)
         if theta is None:
             return difference if minus is None else difference - minus
         return fma(difference, theta.hi / half, 0 if minus is None else -minus)

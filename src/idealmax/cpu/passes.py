@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from idealmax.cpu.exp import Shift
 from idealmax.cpu.floats import FLOATS
 from idealmax.cpu.kernel import Kernel
-from idealmax.cpu.log import log1p_ratio
+from idealmax.cpu.log import log1p_ratio, rough_log1p_ratio
 from idealmax.cpu.pairs import INF, Pair
 from idealmax.cpu.reducers import Max, OrderedSum, Reducer, Sum, SumBesideTop, Together, TopAndRest
 from idealmax.cpu.simd import Value, either, select
@@ -41,6 +41,9 @@ class Mass(NamedTuple):
 
     def log_total(self, shift: Shift) -> Pair:
         """`log Σ exp(θ·(x − peak))`, or 0 if no entry is live."""
+        if self.apart is not None and not shift.is_fine:
+            largest, (hi, lo) = self.apart
+            return Pair.of(rough_log1p_ratio(hi + lo, select(self.peak == -INF, 1, largest)))
         top = shift.peak_exp()
         if self.apart is None:  # good to an absolute error only
             rest = either(self.peak == -INF, top, self.sum()).plus(top.scaled(-1))
@@ -83,11 +86,10 @@ def weigh(
     """Find the peak, then sum the exponentials. `also` reduces more terms, made from them, in that pass."""
     peak = find_peak(tile, theta)
     shift = kernel.shift(theta, peak)
-    floats = FLOATS[kernel.kind]
     # Unless the result is narrower than the work, the error bound has room for just one rounded add.
-    group, others = (UNROLL, OrderedSum) if kernel.bits < floats.fraction_bits else (2, Sum)
+    group, others = (2, Sum) if shift.is_fine else (UNROLL, OrderedSum)
     reducer = Together(
-        OrderedSum(group, group * 2.0**floats.lift) if total else None,
+        OrderedSum(group, group * 2.0 ** FLOATS[kernel.kind].lift) if total else None,
         SumBesideTop(others(group)) if apart else None,
         also and also[0],
     )

@@ -97,9 +97,17 @@ def capped(function: Callable[..., Any], label: Any, x: Any, *arguments: Any) ->
         return as_tensor(function(label, x, *arguments))
     token = CAP.set(get_num_threads())
     try:
-        return as_tensor(function(label, x, *arguments))
+        result = as_tensor(function(label, x, *arguments))
     finally:
         CAP.reset(token)
+    return result if x.flags.c_contiguous else _reductions_contiguous(result, x.shape)
+
+
+def _reductions_contiguous(result: Any, shape: tuple[int, ...]) -> Any:
+    """As PyTorch's own are, so that `view` works on them."""
+    if isinstance(result, tuple):
+        return tuple.__new__(type(result), [_reductions_contiguous(part, shape) for part in result])
+    return result if result.shape == shape else result.contiguous()
 
 
 def plain(name: str, x: Tensor, axis: Axis) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,8 @@ from idealmax.rules.numpy_types import named
 from idealmax.rules.scores import Scores
 
 Array = NDArray[Any]
+_CACHED_RESULTS = 8192
+"""Fewer stay in the first-level cache in whatever order they are written."""
 
 
 def like_x(scores: Scores) -> Array:
@@ -21,7 +24,13 @@ def like_x(scores: Scores) -> Array:
 
 
 def per_slice(scores: Scores, dtype: str | None = None, keepdims: bool = False) -> Array:
-    return np.empty(per_slice_shape(scores.x.shape, scores.axes, keepdims), named(dtype or scores.result))
+    """A large one follows x's order in memory, as NumPy's sums do, so that it is written in runs."""
+    x, shape = scores.x, per_slice_shape(scores.x.shape, scores.axes, keepdims)
+    if prod(shape) < _CACHED_RESULTS:
+        return np.empty(shape, named(dtype or scores.result))
+    first = slice(1) if keepdims else 0
+    like = x[tuple(first if axis in scores.axes else slice(None) for axis in range(x.ndim))]
+    return np.empty_like(like, named(dtype or scores.result))
 
 
 def with_length(scores: Scores, length: int, dtype: str | None = None) -> Array:
