@@ -6,12 +6,13 @@ are called with `out=`, and JAX is given its last result to overwrite.
 
 from functools import partial
 from math import prod
+from statistics import geometric_mean
 
 import numpy as np
 
 from benchmarks import harness, report
 from benchmarks.logits import logits
-from benchmarks.peers import REUSE_FROM, Call, race
+from benchmarks.peers import PEERS, REUSE_FROM, Call, race
 
 # Kind of shape, then function, dtype, shape, axis and options. Each kind has as many cases as the others.
 CASES = {
@@ -97,6 +98,13 @@ def main():
     arguments = report.parser(__doc__).parse_args()
     cases = {f"{kind}: {describe(*case)}": partial(make, *case) for kind in CASES for case in CASES[kind]}
     rows = harness.run(cases, arguments)
+    for peer in PEERS:
+        times = {row["case"]: row["microseconds"] for row in rows if peer in row["microseconds"]}
+        if leads := {case: t[peer] / t["idealmax"] for case, t in times.items()}:
+            least = min(leads, key=leads.get)
+            print(
+                f"Over {peer}: mean {geometric_mean(leads.values()):.2f}, lowest {leads[least]:.2f}, {least}."
+            )
     print("out=: every library that can writes into memory that it already has, as ONNX Runtime always does.")
     harness.require_agreement(rows)
 

@@ -27,6 +27,9 @@ from idealmax.cpu.tiles.tile import UNROLL, Block, Cursor, Tile, accumulate, tid
 from idealmax.cpu.tiles.view import View, scatter
 from idealmax.cpu.variant import Operand
 
+_WRITES_AHEAD = 2048
+"""Bytes by which a prefetch of the output leads the pass, which may be storing there."""
+
 
 def stash_output(operands: Iterable[Operand], kind: str) -> str | None:
     """The output that can hold working values until it is written, if there is one."""
@@ -197,7 +200,7 @@ class _Cursor(Cursor):
             if operand.role == "read":
                 ahead = tile.n * size if tile.block.variant.split else tile.count * view.across
             elif operand.role == "write":
-                ahead = tile.n.full(0)
+                ahead = tile.n.full(_WRITES_AHEAD)
             else:
                 continue
             for line in range(0, self.lanes * size, LINE):
