@@ -13,7 +13,7 @@ from benchmarks import report
 from benchmarks.logits import logits
 
 SHAPES = ((1, 50_257), (256, 1000), (16, 50_257), (4_000_000,))
-ROUNDS, SECONDS = 5, 0.3
+ROUNDS, SECONDS = 11, 0.3
 
 
 def spin():

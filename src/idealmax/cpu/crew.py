@@ -38,8 +38,8 @@ BOARD_BYTES = BERTHS + MOST_THREADS * LINE
 
 IDLE_SPINS = 8000
 """Pauses before an idle helper sleeps: 0.1 to 0.4 ms, which bridges the gaps in a caller's hot loop."""
-PATIENT_SPINS = 2000
-"""Pauses before a waiting thread offers its core to others, such as the one that it waits for."""
+PATIENT_SPINS = 64
+"""Pauses between a waiting thread's offers of its core to others, such as the one that it waits for."""
 
 
 class Share(NamedTuple):
@@ -71,14 +71,18 @@ class Share(NamedTuple):
             _await(all_done, tasks)
 
 
+def _spin(spins: Variable[Value]) -> None:
+    pause()
+    spins.set(spins.get() + 1)
+    if hasattr(os, "sched_yield"):
+        with when(spins.get() % PATIENT_SPINS == 0):
+            call_c("sched_yield")
+
+
 def _await(counter: Pointer, wanted: Value) -> None:
     spins = Variable(wanted.full(0))
     for _ in repeat(lambda: counter.observe() != wanted):
-        pause()
-        spins.set(spins.get() + 1)
-        if hasattr(os, "sched_yield"):
-            with when(spins.get() > PATIENT_SPINS):
-                call_c("sched_yield")
+        _spin(spins)
 
 
 def run_shared(
@@ -125,8 +129,7 @@ def serve(shared: Pointer, own: Pointer) -> None:
                 Pointer.at(job).call(arguments, counters, seat)
             (board + FINISHED).fetch_add(1)
             idle.set(seat.full(0))
-        pause()
-        idle.set(idle.get() + 1)
+        _spin(idle)
         with when(idle.get() > IDLE_SPINS):
             (berth + ASLEEP).exchange(1)
             stays_awake = Variable(constant(0, "bool"))
