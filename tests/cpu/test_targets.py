@@ -44,6 +44,7 @@ RUN = """
 
 ASSEMBLE = """
     import numpy as np, idealmax
+    from idealmax.arrays import replay
     from idealmax.cpu import driver, launch
 
     def assemble(variant):
@@ -52,6 +53,7 @@ ASSEMBLE = """
         return (lambda header, operands: None), 0
 
     launch.compiled = assemble
+    replay.REPLAY[0] = replay._in_full  # the front would be compiled for that processor too, and run
     idealmax.set_num_threads(1)
     idealmax.softmax(np.zeros((70, 7), "float32"))
     idealmax.log_softmax(np.zeros((70, 700), "float16"), theta=-1)

@@ -17,6 +17,7 @@ from idealmax.cpu.dimensions import Dimension, broadcast_strides, joins, merged
 from idealmax.cpu.kernel import Kernel
 from idealmax.cpu.simd import Format, target
 from idealmax.cpu.tiles.rows import stash_output
+from idealmax.cpu.tiles.tile import UNROLL
 from idealmax.cpu.variant import Access, Layout, Operand, Role, Variant
 from idealmax.rules.numpy_types import name_of
 from idealmax.rules.scores import Scores
@@ -61,7 +62,7 @@ def make_plan(
     across, lanes, group = outer[place], native, 1
     if layout != "rows":  # two registers of slices keep the arithmetic between passes from stalling
         lanes = min(2 * native, max(_power_within(across.size), native * (layout == "short")))
-        group = min(16 // itemsize, _power_within(n))
+        group = min(16 // itemsize if lanes >= native else UNROLL * native // lanes, _power_within(n))
     operands = []
     for index, (name, array) in enumerate(arrays.items()):
         nested = len(along) > 1 and not all(joins(*pair, index) for pair in pairwise(along))
