@@ -1,4 +1,7 @@
-"""The portable path in float32: beside JAX's own functions, and beside the formula in array-api-strict."""
+"""JAX arrays beside JAX's own functions, and array-api-strict beside the formula, in float32.
+
+Eager JAX calls run the kernels. All else here takes the portable path.
+"""
 
 from functools import partial
 
