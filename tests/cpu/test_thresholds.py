@@ -10,6 +10,7 @@ from idealmax.cpu import geometry, launch, plan
 from idealmax.cpu.floats import FLOATS
 from idealmax.cpu.simd.target import TARGET
 from idealmax.cpu.tiles.panels import MOST_TILES
+from idealmax.cpu.tiles.rows import ALIGNED_VECTORS
 from idealmax.rules.backend import ORDINARY_SCALES
 
 NATIVE = TARGET.vector_bytes // 4
@@ -84,6 +85,18 @@ def test_terms_on_both_sides_of_the_last_place_of_the_sum(checked, dtype, n, axi
     x = np.zeros((150, n)) - last_place + np.linspace(-2, 2, 150)[:, None]
     x[:, 5] = 0
     checked(np.ascontiguousarray(np.moveaxis(x + 0.34, -1, axis), dtype), axis)
+
+
+@pytest.mark.parametrize("beyond", [0, 1, 2, NATIVE, NATIVE + 1, 4 * NATIVE + 1])
+@pytest.mark.parametrize("name", ["softmax", "log_softmax"])
+def test_rows_at_every_alignment_in_place_with_the_peak_anywhere(name, beyond):
+    n = ALIGNED_VECTORS * NATIVE + beyond
+    x = normal((n, n)) + np.eye(n, dtype=np.float32) * 200
+    right = answers(x)
+    for offset in range(NATIVE):
+        y = np.empty(x.size + offset, np.float32)[offset:].reshape(x.shape)
+        y[...] = x
+        right.check(name, getattr(idealmax, name)(y, out=y))
 
 
 def test_runs_of_excluded_entries_of_every_length(checked):

@@ -22,7 +22,8 @@ def pairwise(combine: Callable[[T, T], T], parts: Sequence[T]) -> T:
 class Reducer:
     """By default the state is of the same kind as the terms, and adding is merging."""
 
-    is_costly = True
+    is_idempotent = False
+    """Whether terms may come twice and in any order. Such a reducer is cheap, too, and needs no tidying."""
 
     def neutral(self, zero: Value) -> Any:
         """The term that changes nothing."""
@@ -57,7 +58,7 @@ class Reducer:
 class Max(Reducer):
     """The largest term. In a slice with a NaN it may be any."""
 
-    is_costly = False
+    is_idempotent = True
 
     def neutral(self, zero: Value) -> Value:
         return zero.full(-INF)
@@ -168,7 +169,7 @@ class Together(Reducer):
     """Several reducers in one pass, over tuples of terms. None stands for one that is not wanted."""
 
     def __init__(self, *members: Reducer | None) -> None:
-        self.members, self.is_costly = members, any(members)
+        self.members, self.is_idempotent = members, not any(members)
 
     def neutral(self, zero: Value) -> tuple[Any, ...]:
         return tuple(member and member.neutral(zero) for member in self.members)

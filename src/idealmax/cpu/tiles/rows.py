@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
-from idealmax.cpu.reducers import Reducer
+from idealmax.cpu.reducers import Max, Reducer
 from idealmax.cpu.simd import (
     Format,
     Pointer,
@@ -18,6 +18,7 @@ from idealmax.cpu.simd import (
     iota,
     loop,
     mapped,
+    select,
     stack,
     when,
 )
@@ -27,6 +28,8 @@ from idealmax.cpu.tiles.tile import UNROLL, Block, Cursor, Tile, accumulate, tid
 from idealmax.cpu.tiles.view import View, scatter
 from idealmax.cpu.variant import Operand
 
+ALIGNED_VECTORS = 24
+"""In a row of no more vectors than this, aligning them costs more at the ends than it saves."""
 _WRITES_AHEAD = 2048
 """Bytes by which a prefetch of the output leads the pass, which may be storing there."""
 
@@ -64,30 +67,39 @@ class Rows(Tile):
         start = reducer.start(self.zero)
         totals = Shelf(start, lanes)
         before, spreads = here(), _Spreads()
-        covered = (self.n - 1) & -lanes  # by whole vectors, which leaves the last one something to do
+        last, integer, guide = self.n - lanes, self.zero.bits().kind, self._guide(reducer)
         for row in loop(0, 1 if variant.one_row else self.count):
             state, pending = Variable(start), []  # type: Variable[Any], list[Callable[[], None]]
             at = partial(_Cursor, self, row, partial(spreads.lane, before, here(), row))
-            # The last vector is read first and written last, since the output may be the input.
-            last = self.n - lanes
-            integer = self.zero.bits().kind
-            fresh = iota(integer, lanes) >= (covered - last).to(integer)
+            # Vectors that overlap others are read first and written last, since the output may be the input.
+            first = last.full(0)
+            if guide is not None:
+                accumulate(reducer, state, step(at(first, lanes, pending)), self.zero, None)
+                skew = -(guide.at(row, self.start).address() // guide.operand.format.itemsize) & (lanes - 1)
+                first = select(self.n > ALIGNED_VECTORS * lanes, skew, 0)
+            covered = (self.n - 1 - first) & -lanes  # by whole vectors, which leaves the last something to do
+            fresh = iota(integer, lanes) >= (first + covered - last).to(integer)
             accumulate(reducer, state, step(at(last, lanes, pending)), self.zero, fresh)
-            steps = (step(at(position, wide)) for position in tidily(reducer, state, covered & -wide, wide))
+            steps = (step(at(first + done, wide)) for done in tidily(reducer, state, covered & -wide, wide))
             self._accumulate_late(reducer, state, steps)
-            for position in loop(covered & -wide, covered, lanes):
-                accumulate(reducer, state, step(at(position, lanes)), self.zero, None)
+            for done in loop(covered & -wide, covered, lanes):
+                accumulate(reducer, state, step(at(first + done, lanes)), self.zero, None)
             for store in pending:
                 store()
             totals[row] = reducer.finish(state.get())
         return _merge_lanes(reducer, [totals[row] for row in self.slices()])
+
+    def _guide(self, reducer: Reducer) -> View | None:
+        """The operand to which a pass aligns its vectors. A sum has none: alignment would shape its bits."""
+        view = self.views.get("x" if isinstance(reducer, Max) else "y")
+        return view if view and view.operand.access == "unit" and reducer.is_idempotent else None
 
     def _accumulate_late(self, reducer: Reducer, state: Variable[Any], steps: Iterator[Any]) -> None:
         """Add the terms of a loop's steps, each during the next step.
 
         They are ready by then. Added at once, they would clog the processor's queue while they wait.
         """
-        if not reducer.is_costly:
+        if reducer.is_idempotent:
             for terms in steps:
                 accumulate(reducer, state, terms, self.zero, None)
             return

@@ -209,7 +209,7 @@ class Tile:
 
 def tidily(reducer: Reducer, state: Variable[Any], stop: Value, stride: int) -> Iterator[Value]:
     """Loop over the positions of a pass's steps, and tidy its state now and then."""
-    if not reducer.is_costly:
+    if reducer.is_idempotent:
         yield from loop(0, stop, stride)
         return
     for first in loop(0, stop, TIDY_EVERY * stride):
