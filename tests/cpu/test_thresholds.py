@@ -70,6 +70,14 @@ def test_a_half_row_stashes_in_scratch_while_that_is_small(checked, n, stashes, 
     assert checked(normal((count, n), np.float16), names=["softmax"]).stashes == stashes
 
 
+@pytest.mark.skipif(TARGET.vector_bytes < 32, reason="narrow tiles waste few lanes")
+def test_a_few_tiny_slices_that_would_waste_lanes_are_gathered(checked):
+    count = 9  # in float64, one more than a tile
+    n = plan.GATHERED // count
+    for shape, layout in [((99, n, count), "short"), ((99, n + 1, count), "columns")]:
+        assert checked(normal(shape, np.float64), 1).layout == layout
+
+
 @pytest.mark.parametrize("n", [3, 130])
 def test_every_count_of_columns_around_a_block(checked, n):
     widest = 2 * NATIVE * MOST_TILES

@@ -24,6 +24,8 @@ from idealmax.rules.scores import Scores
 
 SHORT_VECTORS = 8
 """Slices of up to this many vectors are transposed; longer ones are faster walked as they lie."""
+GATHERED = 48
+"""Neighbours with no more entries in all are gathered, if as columns they would waste a third of the lanes."""
 ROW_PIECE = 16384
 """Longer rows are split, so that a piece stays in the second-level cache between its passes."""
 COLUMN_PIECE = 4096
@@ -91,9 +93,14 @@ def _layout(
         return "rows", last
     if n > SHORT_VECTORS * native:
         return "columns" if interleaved and (kernel.splits or n <= COLUMN_PIECE) else "rows", last
-    if innermost.size >= native:
+    widest = max(range(len(outer)), key=lambda place: outer[place].size)
+    spare = -innermost.size % min(2 * native, _power_within(innermost.size))
+    wasteful = (
+        2 * spare > innermost.size and n * innermost.size <= GATHERED and outer[widest].size > 8 * native
+    )
+    if innermost.size >= native and not wasteful:
         return "columns" if interleaved else "short", last
-    return "short", max(range(len(outer)), key=lambda place: outer[place].size)
+    return "short", widest
 
 
 def _access(layout: Layout, role: Role, itemsize: int, across: int | None, along: int | None) -> Access:
