@@ -107,6 +107,13 @@ def test_rows_at_every_alignment_in_place_with_the_peak_anywhere(name, beyond):
         right.check(name, getattr(idealmax, name)(y, out=y))
 
 
+@pytest.mark.parametrize("columns", [NATIVE, 2 * NATIVE, 3 * NATIVE - 1])
+def test_every_count_of_layers_around_a_block(checked, columns):
+    for layers in [*range(2, 2 * MOST_TILES + 3), 3000]:
+        padded = normal((2, layers + 1, 7, columns))[:, 1:]
+        assert checked(padded, 2, names=["softmax", "logsumexp"]).layout == "columns"
+
+
 def test_runs_of_excluded_entries_of_every_length(checked):
     x, causal = normal((300, 300)), np.tri(300, k=-1, dtype=bool)
     for where in (causal, ~causal):

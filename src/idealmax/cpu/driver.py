@@ -27,7 +27,7 @@ from idealmax.cpu.simd.memory import LINE
 from idealmax.cpu.tiles.columns import Columns
 from idealmax.cpu.tiles.rows import Rows
 from idealmax.cpu.tiles.short import Short
-from idealmax.cpu.tiles.tile import Block, Tile
+from idealmax.cpu.tiles.tile import Block, Layers, Tile
 from idealmax.cpu.tiles.view import View
 from idealmax.cpu.variant import HEADER, STACK_BYTES, STATE_BYTES, Geometry, Variant
 
@@ -71,11 +71,11 @@ class _Job:
             1 + len(variant.operands),
         )
         self.geometry = geometry = Geometry(*(table.word(field) for field in range(fields)))
-        across, *along = (
+        across, self.layer, *along = (
             [table.word(fields + row * columns + column) for column in range(columns)]
-            for row in range(1 + variant.depth)
+            for row in range(2 + variant.depth)
         )
-        self.size, self.outer = across[0], table + 8 * (fields + (1 + variant.depth) * columns)
+        self.size, self.outer = across[0], table + 8 * (fields + (2 + variant.depth) * columns)
         self.views = [
             View(
                 operand,
@@ -103,17 +103,23 @@ class _Job:
             digit = rest % row.word(0)
             walk.set((rest // row.word(0), tuple(s + digit * row.word(1 + i) for i, s in enumerate(sums))))
         *offsets, number = walk.get()[1]
+        layers = None
+        if self.variant.layout == "columns":
+            layered = geometry.layers > 1
+            count = select(layered, minimum(geometry.layers, self.layer[0] - number * geometry.layers), 1)
+            layers = Layers(
+                count, {v.operand.name: s for v, s in zip(self.views, self.layer[1:], strict=True)}
+            )
+            number = select(layered, 0, number)
         first, stop = number * geometry.width, minimum((number + 1) * geometry.width, self.size)
-        if (
-            self.variant.layout == "columns"
-        ):  # the last block needs a full tile, and takes it from the one before
+        if layers is not None:  # the last block needs a full tile, and takes it from the one before
             latest = self.size - self.variant.lanes
             first, stop = minimum(first, latest), select(stop < self.size, minimum(stop, latest), stop)
         views = {
             v.operand.name: v.moved(o + first * v.across) for v, o in zip(self.views, offsets, strict=True)
         }
         places = self.scratch, self.scratch, lambda: self.block(index + 1)
-        return Block(self.variant, geometry, self.kernel, views, stop - first, *places)
+        return Block(self.variant, geometry, self.kernel, views, stop - first, *places, layers)
 
     def run_whole(self) -> None:
         geometry, kernel, batch = self.geometry, self.kernel, self.geometry.blocks_per_task

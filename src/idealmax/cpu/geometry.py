@@ -81,6 +81,14 @@ def _widths(plan: Plan, slice_bytes: int, itemsize: int, threads: int) -> tuple[
     return lanes, lanes * max(min(_ceil(min(fitting, fair), lanes), MOST_TILES), 2 if size % lanes else 1)
 
 
+def _layers(plan: Plan, width: int, tiles: int, slice_bytes: int, threads: int) -> int:
+    variant, (*others, across) = plan.variant, plan.outer
+    if variant.layout != "columns" or variant.split or not others or across.size > width:
+        return 1
+    fitting = min(MOST_TILES // tiles, TILE_BYTES // 2 // (tiles * variant.lanes * slice_bytes))
+    return max(1, min(fitting, _ceil(others[-1].size, threads)))
+
+
 def lay_out(plan: Plan, room: int, threads: int) -> tuple[NDArray[np.int64], int, int]:
     """The kernel's table for at most `threads` threads, how many it uses, and the bytes of workspace."""
     variant, across, pieces = plan.variant, plan.outer[plan.place], _pieces(plan)
@@ -89,7 +97,10 @@ def lay_out(plan: Plan, room: int, threads: int) -> tuple[NDArray[np.int64], int
     tile_width, width = _widths(plan, slice_bytes, itemsize, threads)
     outer = [(size, *strides, 0) for size, strides in plan.outer]
     outer[plan.place] = (_ceil(across.size, width), *[0] * len(variant.operands), 1)
-    blocks, tiles = prod([row[0] for row in outer]), _ceil(min(width, across.size), tile_width)
+    tiles, layer = _ceil(min(width, across.size), tile_width), plan.outer[plan.place - 1]
+    if (layers := _layers(plan, width, tiles, slice_bytes, threads)) > 1:
+        outer[-2:] = [(_ceil(layer.size, layers), *[layers * stride for stride in layer.strides], 1)]
+    blocks, tiles = prod([row[0] for row in outer]), tiles * layers
     parts = pieces if variant.layout == "rows" else min(pieces, _ceil(MOST_PARTS, blocks))
 
     part, room = _lines(tiles * variant.state_bytes) * variant.split, _lines(room)
@@ -112,9 +123,9 @@ def lay_out(plan: Plan, room: int, threads: int) -> tuple[NDArray[np.int64], int
     workspace = threads * scratch + team * shared + LINE if team or scratch > STACK_BYTES else 0
     batch = max(1, min(TASK_BYTES * blocks // plan.bytes, blocks // (8 * threads))) if threads > 1 else blocks
 
-    division = plan.n, width, tile_width, blocks, batch, pieces, parts, team, threads
+    division = plan.n, width, layers, tile_width, blocks, batch, pieces, parts, team, threads
     numbers = [*Geometry(*division, panel, panels, panels + room, part, scratch, len(outer))]
-    for size, strides in (across, *plan.along[: -1 - variant.depth : -1]):
+    for size, strides in (across, layer, *plan.along[: -1 - variant.depth : -1]):
         numbers += [size, *strides]
     for row in reversed(outer):
         numbers += row

@@ -25,7 +25,7 @@ from idealmax.rules.scores import Scores
 SHORT_VECTORS = 8
 """Slices of up to this many vectors are transposed; longer ones are faster walked as they lie."""
 GATHERED = 48
-"""Neighbours with no more entries in all are gathered, if as columns they would waste a third of the lanes."""
+"""Neighbours with no more entries in all are gathered, if columns would waste a third of the lanes."""
 ROW_PIECE = 16384
 """Longer rows are split, so that a piece stays in the second-level cache between its passes."""
 COLUMN_PIECE = 4096

@@ -81,15 +81,17 @@ N = TypeVar("N")
 class Geometry(NamedTuple, Generic[N]):
     """The head of an int64 array. After it come, with `c` one more than there are operands:
 
-    - `1 + depth` rows of `c`: a size, then each operand's stride in bytes. The first row is the dimension
-      that a block runs across; the others make up a slice, innermost first.
+    - `2 + depth` rows of `c`: a size, then each operand's stride in bytes. The first row is the dimension
+      that a block runs across, the second that of its layers; the others make up a slice, innermost first.
     - `rank` rows of `c + 1` for the dimensions that number the blocks, innermost first: a size, the strides,
-      and 1 if it is the dimension that blocks run across.
+      and 1 if it is the dimension that is cut into blocks.
     """
 
     n: N
     width: N
-    """Slices in a block."""
+    """Slices in a block, or in each of its layers."""
+    layers: N
+    """A block that holds all of a few columns repeats them along the next dimension, lest it be tiny."""
     tile_width: N
     blocks: N
     blocks_per_task: N

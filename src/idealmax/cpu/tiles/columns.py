@@ -18,6 +18,8 @@ _WRITES_AHEAD = 8
 class _Sweep(NamedTuple):
     """What prefetching needs to know of a block."""
 
+    block: Block
+    """With all its layers, whose positions usually follow one another."""
     following: Block
     """Where the next inputs are."""
     tiles: Value
@@ -32,7 +34,7 @@ class Columns(Panels):
     def each_of(cls, block: Block, start: Value, n: Value, reads: bool, writes: bool) -> Iterator[Tile]:
         following = block if block.variant.split or block.following is None else block.following()
         tiles = (block.size + block.variant.lanes - 1) // block.variant.lanes
-        sweep = _Sweep(following, tiles, (2**32 - 1 + tiles) // tiles)
+        sweep = _Sweep(block, following, tiles, (2**32 - 1 + tiles) // tiles)
         for tile in super().each_of(block, start, n, reads, writes):
             assert isinstance(tile, Columns)
             tile.sweep = sweep
@@ -44,9 +46,10 @@ class Columns(Panels):
 
     @classmethod
     def _groups(cls, block: Block, start: Value, n: Value) -> Iterator[tuple[Panels, Value]]:
-        for position in group_starts(n, block.variant.group):
-            for tile in cls._tiles(block, start, n):
-                yield tile, position
+        for layer, number in cls._layers(block):
+            for position in group_starts(n, block.variant.group):
+                for tile in cls._tiles_in(layer, number, start, n):
+                    yield tile, position
 
     def _load(self, view: View, position: Value) -> Value:
         return concat([view.load(view.at(0, p), self.lanes) for p in self._positions(position)])
@@ -62,8 +65,8 @@ class Columns(Panels):
 
     def prefetch(self, first: Value, lanes: int) -> None:
         """The passes go tile by tile, but what they ask for goes through the block in memory order."""
-        (following, tiles, inverse), split = self.sweep, self.block.variant.split
-        for name, view in self.block.views.items():
+        (block, following, tiles, inverse), split = self.sweep, self.block.variant.split
+        for name, view in block.views.items():
             if view.operand.role == "read":
                 view = following.views[name]
             elif split:

@@ -78,10 +78,27 @@ class Panels(Tile):
 
     @classmethod
     def _tiles(cls, block: Block, start: Value, n: Value) -> Iterator[Panels]:
+        for layer, number in cls._layers(block):
+            yield from cls._tiles_in(layer, number, start, n)
+
+    @staticmethod
+    def _layers(block: Block) -> Iterator[tuple[Block, Value | int]]:
+        """Loop over layers, each as a block, with the number of its first tile."""
+        if block.layers is None or block.variant.split:
+            yield block, 0
+            return
+        (count, strides), lanes = block.layers, block.variant.lanes
+        for layer in loop(0, count):
+            views = {name: view.moved(layer * strides[name]) for name, view in block.views.items()}
+            yield block._replace(views=views), layer * ((block.size + lanes - 1) // lanes)
+
+    @classmethod
+    def _tiles_in(cls, block: Block, numbered_from: Value | int, start: Value, n: Value) -> Iterator[Panels]:
         """The last tile overlaps the one before, so all are full unless the block is narrower than one."""
         lanes, count = block.variant.lanes, cls._count(block)
         for number in loop(0, (block.size + lanes - 1) // lanes):
-            yield cls(block, number, minimum(number * lanes, block.size - count), count, start, n)
+            first = minimum(number * lanes, block.size - count)
+            yield cls(block, numbered_from + number, first, count, start, n)
 
     @classmethod
     def _count(cls, block: Block) -> Value:

@@ -39,6 +39,13 @@ class Reader(Protocol):
     def read(self, stream: str, fetch: Fetch) -> Value: ...
 
 
+class Layers(NamedTuple):
+    """The repeats of a block along a second dimension."""
+
+    size: Value
+    strides: dict[str, Value]
+
+
 class Block(NamedTuple):
     """`size` neighbouring slices, which one thread works on at a time."""
 
@@ -52,6 +59,7 @@ class Block(NamedTuple):
     """Where rows keep a value per entry, unless their output can."""
     following: Callable[[], Block] | None = None
     """Finds the block that this thread is likely to take next."""
+    layers: Layers | None = None
 
     @property
     def room(self) -> Pointer:
