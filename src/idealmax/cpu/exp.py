@@ -91,24 +91,20 @@ class Shift(NamedTuple):
             return difference if minus is None else difference - minus
         return fma(difference, theta.hi / half, 0 if minus is None else -minus)
 
-    def _fine_exp(self, x: Value) -> tuple[Pair, Value]:
-        """`2^(k·(x − offset))` as a pair near 1, within 0.15 half-ULPs, and a whole exponent."""
-        limit = 3 * _far(FLOATS[x.kind]) * self.theta.binade
-        z = minimum(maximum(self._settle(x, self.offset, x - self.offset), -limit), limit)
-        power = self.theta.k.times(z)
-        n = nearest_integer(power.hi)
+    def _fine_exp(self, power: Pair, n: Value) -> Pair:
+        """`2^(power − n)` within 0.15 half-ULPs, for the whole n that is nearest to `power`."""
         r, first = power.hi - n, self.coefficients[0]
         tail = polynomial(r, self.coefficients[1:])
         slope = fma(r, tail, first)
         slope_error = fma(r, tail, first - slope)
         hi = fma(r, slope, 1)
         lo = fma(r, slope_error, fma(r, slope, 1 - hi))
-        return ordered_sum(hi, fma(power.lo * first, hi, lo)), n
+        return ordered_sum(hi, fma(power.lo * first, hi, lo))
 
     def peak_exp(self) -> Pair:
         """`exp(peak)`, far more precisely."""
-        near_one, n = self._fine_exp(self.peak)
-        return near_one.scaled(power_of_two(n - self.height + FLOATS[n.kind].lift))
+        power = self.theta.k.times(self._settle(self.peak, self.offset, self.peak))
+        return self._fine_exp(power, self.height).scaled(2.0 ** FLOATS[self.peak.kind].lift)
 
     def conversion(self, lower: Shift) -> tuple[Pair, Value]:
         """Two factors that bring exponentials from the shift of a lower peak to this one.
@@ -117,7 +113,11 @@ class Shift(NamedTuple):
         apart because their product may be below the range, while the converted exponential is not.
         """
         floats = FLOATS[self.peak.kind]
-        near_one, n = self._fine_exp(lower.offset)
+        limit = 3 * _far(floats) * self.theta.binade
+        drop = self._settle(lower.offset, self.offset, lower.offset - self.offset)
+        power = self.theta.k.times(minimum(maximum(drop, -limit), limit))
+        n = nearest_integer(power.hi)
+        near_one = self._fine_exp(power, n)
         n = minimum(n + lower.height - self.height, 2)  # only a dead piece, all zeros, exceeds 1
         last = maximum(n, 1 - floats.bias)
         first = select(n < -floats.depth, 0, power_of_two(n - last))

@@ -16,7 +16,7 @@ def log1p_ratio(rest: Pair, top: Pair) -> Pair:
     """
     kind = top.hi.kind
     total = top.plus(rest).normalised()
-    n = nearest_log2_ratio(total.hi, top.hi)
+    n = nearest_log2_ratio(top.hi + rest.hi, top.hi)  # need not wait for the low parts
     base = top.scaled(power_of_two(n))
     excess = either(n == 0, rest, Pair(total.hi - base.hi, total.lo - base.lo))
     mean = total.plus(base).scaled(0.5)
