@@ -14,9 +14,10 @@ import numpy as np
 
 from idealmax.cpu.compile import compile_entry, entry_point
 from idealmax.cpu.front import key, objects
-from idealmax.cpu.front.objects import call, data, item_of, python, release, retain
+from idealmax.cpu.front.objects import call, python, release, retain
 from idealmax.cpu.launch import Brief, Run
 from idealmax.cpu.simd import Pointer, Value, Variable, loop, stack, when
+from idealmax.cpu.simd.entry import data, item_of, slot
 
 Request = tuple[Any, ...]
 Source = int | Literal["constant", "new", "scale"]
@@ -132,6 +133,6 @@ def _fill(operands: Value, rows: Pointer, models: Value, request: Value, scale: 
                 item.set(objects.new_array(api, item.get(), ndim, row + 16))
             with when((source == _CODES["scale"]) & (item.get() != 0)):
                 data(item.get()).store(scale)
-            objects.slot(operands, place).store(item.get())
+            slot(operands, place).store(item.get())
         address.set(address.get() + 16 * (1 + ndim))
     return item.get() != 0

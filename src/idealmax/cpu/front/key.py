@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from idealmax.cpu.front.objects import DTYPE, NDIM, SHAPE, STRIDES, fields, item_of, length, python, type_of
+from idealmax.cpu.front.objects import DTYPE, NDIM, SHAPE, STRIDES, length, python, type_of
 from idealmax.cpu.simd import Pointer, Value, Variable, constant, loop, stack, when
+from idealmax.cpu.simd.entry import fields, item_of
 from idealmax.rules.backend import ORDINARY_SCALES
 
 TYPES = (np.ndarray, int, float, np.float64, str, tuple, NoneType, bool, type, FunctionType)

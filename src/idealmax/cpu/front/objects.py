@@ -10,10 +10,11 @@ import numpy as np
 from numpy._core._multiarray_umath import _ARRAY_API  # type: ignore[import-not-found]
 
 from idealmax.cpu.simd import Pointer, Value, Variable, call_c, constant, when
+from idealmax.cpu.simd.entry import slot
 
 # Fixed by the ABIs: words of an object's header, of an array after it, and of the table of NumPy's C API.
 _TYPE, _LENGTH = object.__basicsize__ // 8 - 1, object.__basicsize__ // 8
-DATA, NDIM, SHAPE, STRIDES, DTYPE = 0, 1, 2, 3, 5
+NDIM, SHAPE, STRIDES, DTYPE = 1, 2, 3, 5
 _ARRAY_TYPE, _RETURN, _NEW_FROM_DESCR = 2, 76, 94
 
 
@@ -43,25 +44,8 @@ def type_of(item: Value) -> Value:
     return Pointer.at(item).word(_TYPE)
 
 
-def fields(item: Value) -> Pointer:
-    return Pointer.at(item) + object.__basicsize__
-
-
 def length(items: Value) -> Value:
     return Pointer.at(items).word(_LENGTH)
-
-
-def slot(items: Value, index: Value | int) -> Pointer:
-    """Where a tuple holds an item."""
-    return Pointer.at(items) + tuple.__basicsize__ + 8 * index
-
-
-def item_of(items: Value, index: Value | int) -> Value:
-    return slot(items, index).word(0)
-
-
-def data(array: Value) -> Pointer:
-    return Pointer.at(fields(array).word(DATA))
 
 
 def call(function: Value, *arguments: Value) -> Value:

@@ -35,13 +35,26 @@ def emitting(builder: ir.IRBuilder) -> Iterator[None]:
         builders.pop()
 
 
-def tuple_item(items: Pointer, index: int) -> Pointer:
-    return Pointer.at((items + tuple.__basicsize__).word(index))
+def fields(item: Value) -> Pointer:
+    return Pointer.at(item) + object.__basicsize__
+
+
+def slot(items: Value, index: Value | int) -> Pointer:
+    """Where a tuple holds an item."""
+    return Pointer.at(items) + tuple.__basicsize__ + 8 * index
+
+
+def item_of(items: Value, index: Value | int) -> Value:
+    return slot(items, index).word(0)
+
+
+def data(array: Value) -> Pointer:
+    return Pointer.at(fields(array).word(0))
 
 
 def data_address(arrays: Pointer, index: int) -> Value:
     """`PyArray_DATA(PyTuple_GET_ITEM(arrays, index))`. Neither changes, so neither needs the GIL."""
-    return (tuple_item(arrays, index) + object.__basicsize__).word(0)
+    return data(item_of(arrays.address(), index)).address()
 
 
 def as_intrinsic(body: Callable[[Pointer, Pointer], Value | None], result: Any) -> Any:

@@ -33,7 +33,7 @@ class Columns(Panels):
     @classmethod
     def each_of(cls, block: Block, start: Value, n: Value, reads: bool, writes: bool) -> Iterator[Tile]:
         following = block if block.variant.split or block.following is None else block.following()
-        tiles = (block.size + block.variant.lanes - 1) // block.variant.lanes
+        tiles = block.tiles
         sweep = _Sweep(block, following, tiles, (2**32 - 1 + tiles) // tiles)
         for tile in super().each_of(block, start, n, reads, writes):
             assert isinstance(tile, Columns)

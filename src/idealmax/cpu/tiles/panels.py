@@ -87,16 +87,16 @@ class Panels(Tile):
         if block.layers is None or block.variant.split:
             yield block, 0
             return
-        (count, strides), lanes = block.layers, block.variant.lanes
+        count, strides = block.layers
         for layer in loop(0, count):
             views = {name: view.moved(layer * strides[name]) for name, view in block.views.items()}
-            yield block._replace(views=views), layer * ((block.size + lanes - 1) // lanes)
+            yield block._replace(views=views), layer * block.tiles
 
     @classmethod
     def _tiles_in(cls, block: Block, numbered_from: Value | int, start: Value, n: Value) -> Iterator[Panels]:
         """The last tile overlaps the one before, so all are full unless the block is narrower than one."""
         lanes, count = block.variant.lanes, cls._count(block)
-        for number in loop(0, (block.size + lanes - 1) // lanes):
+        for number in loop(0, block.tiles):
             first = minimum(number * lanes, block.size - count)
             yield cls(block, numbered_from + number, first, count, start, n)
 

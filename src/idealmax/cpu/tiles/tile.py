@@ -62,6 +62,11 @@ class Block(NamedTuple):
     layers: Layers | None = None
 
     @property
+    def tiles(self) -> Value:
+        """How many panels' worth of slices a layer has."""
+        return (self.size + self.variant.lanes - 1) // self.variant.lanes
+
+    @property
     def room(self) -> Pointer:
         """The scratch that the kernel asked for."""
         return self.scratch + self.geometry.room_offset
