@@ -5,30 +5,30 @@ import torch
 from gpu import without_gpu
 from gpu.work import DEVICE, WORKS
 
-from idealmax.arrays.torch import device
-from idealmax.gpu import launch, plan
+from idealmax.gpu import card, job, plan
 
 
 @pytest.fixture
 def on_device(monkeypatch):
     """Have CPU tensors take the path of CUDA tensors."""
     monkeypatch.setattr(torch.Tensor, "is_cpu", property(lambda _: False))
-    monkeypatch.setattr(device, "TRITON_DEVICES", ("cpu", "cuda"))
+    monkeypatch.setattr(card, "obstacle", lambda _: None)
 
 
 @pytest.fixture
-def plans(request, monkeypatch):
-    """Make the kernels run, and list the plan of each call that reaches them."""
-    seen, plan_for = [], launch.plan_for
+def launches(request, monkeypatch):
+    """Make the kernels run, and list the layout of each launch."""
+    seen, prepare = [], job.prepare
 
-    def record(*arguments):
-        seen.append(plan_for(*arguments))
-        return seen[-1]
+    def recording(kernel, call):
+        launch = prepare(kernel, call)
+        return lambda *arguments: (seen.append(call.layout), launch(*arguments))
 
-    monkeypatch.setattr(launch, "plan_for", record)
+    monkeypatch.setattr(job, "prepare", recording)
     if DEVICE == "cuda":
         yield seen
         torch.cuda.synchronize()
+        job.job_for.cache_clear()
     else:
         request.getfixturevalue("on_device")
         with without_gpu.interpreting():
@@ -36,15 +36,15 @@ def plans(request, monkeypatch):
 
 
 @pytest.fixture(params=WORKS)
-def work(request, plans, monkeypatch):
+def work(request, launches, monkeypatch):
     """Each shape of work. Split slices get small pieces, many side by side, to spare the interpreter."""
     work = WORKS[request.param]
     if work.split:
-        monkeypatch.setattr(plan, "_row_tile", lambda *_: (128, 16))
-        monkeypatch.setattr(plan, "_panel_tile", lambda *_: (128, 16))
-    if work.axis == 1:  # rows merge as they write, columns in a launch of its own
-        monkeypatch.setattr(launch, "STATES_PER_WRITE", 512)
-    plan.plan_for.cache_clear()
+        monkeypatch.setattr(plan, "_row_tile", lambda *_: plan._Tile(64, 16, 8))
+        monkeypatch.setattr(plan, "_panel_tile", lambda *_: plan._Tile(64, 16, 8))
+    else:
+        monkeypatch.setattr(plan, "_panel_tile", lambda *_: plan._Tile(64, 64, 16))
+        if DEVICE == "cpu":
+            monkeypatch.setattr(plan, "_row_tile", lambda *_: plan._Tile(128, 64, 32))
     yield work
-    plan.plan_for.cache_clear()
-    assert {(seen.layout.axis.value, seen.pieces > 1) for seen in plans} == {(work.axis, work.split)}
+    assert {(seen.axis.value, seen.pieces > 1) for seen in launches} == {(work.axis, work.split)}

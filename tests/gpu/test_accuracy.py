@@ -53,29 +53,54 @@ def test_subnormal_terms_that_sum_to_a_normal_number(work, dtype):
         ((3, 1), 1, "float32", False),
         ((70, 33), 1, "float32", False),
         ((3, 1000), 1, "float16", False),
-        ((1, plan.ON_CHIP // 2), 1, "float32", False),
-        ((1, plan.ON_CHIP // 2 + 1), 1, "float32", True),
-        ((1, plan.ON_CHIP), 1, "bfloat16", False),
-        ((1, plan.ON_CHIP + 1), 1, "bfloat16", True),
+        ((1, plan.ON_CHIP), 1, "float32", False),
+        ((1, plan.ON_CHIP + 1), 1, "float32", True),
+        ((2, plan.ON_CHIP - 7), 1, "bfloat16", False),
+        ((2, plan.ON_CHIP - 6), 1, "bfloat16", True),
         ((2, 21, 7, 9), 1, "float32", False),
-        ((512, 17), 0, "float32", False),
-        ((513, 17), 0, "float32", True),
-        ((1024, 16), 0, "float16", False),
-        ((1025, 16), 0, "float16", True),
-        ((2, 5000, 2), 1, "float32", True),
+        ((2, 4, 16, 9), 1, "bfloat16", False),
+        ((512, 16), 0, "float32", False),
+        ((1025, 16), 0, "float32", True),
+        ((256, 64), 0, "float16", False),
+        ((257, 64), 0, "float16", True),
+        ((2, 9000, 2), 1, "float32", True),
     ],
 )
-def test_thresholds(plans, shape, axis, dtype, split):
+def test_thresholds(launches, shape, axis, dtype, split):
     x = normal(shape, dtype)
     check_all(x, axis, ["softmax"], temperature=0.7)
-    assert [(seen.layout.axis.value, seen.pieces > 1) for seen in plans] == [(axis == len(shape) - 1, split)]
+    assert [(seen.axis.value, seen.pieces > 1) for seen in launches] == [(axis == len(shape) - 1, split)]
 
 
-def test_several_rounds_of_merging(plans, monkeypatch):
-    monkeypatch.setattr(launch, "_STATES_PER_MERGE", 64)
-    monkeypatch.setattr(launch, "STATES_PER_WRITE", 64)
-    check_all(normal((1100, 20)), 0, ["log_softmax"])
-    assert plans[0].pieces == 9  # then 5, 3 and 2
+@pytest.mark.parametrize(("n", "axis", "vector"), [(3, 0, 1), (32, 1, 8), (63, 0, 1), (65, 1, 8)])
+def test_many_short_rows(launches, monkeypatch, n, axis, vector):
+    monkeypatch.setattr(plan, "MANY_ROWS", 20)
+    check_all(normal((20, n), "float16"), -1, ["softmax"])
+    assert [(seen.axis.value, seen.vector.value) for seen in launches] == [(axis, vector)]
+
+
+@pytest.mark.parametrize("n", [1, 5, 9, 123, 1021])
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_a_ragged_row_ignores_its_neighbours(launches, n, dtype):
+    """Its vectors reach into the rows before and after, and into the gaps between them."""
+    padded = torch.full((9, n + 8), torch.nan, dtype=getattr(torch, dtype), device=DEVICE)
+    padded[::2, :n] = normal((5, n), dtype)
+    check_all(padded[:, :n], -1, ["softmax"])
+    check_all(padded[:, :n].contiguous(), -1, ["softmax"], where=np.arange(9 * n).reshape(9, n) % 3 > 0)
+    assert all(seen.ragged and seen.vector.value > 1 for seen in launches)
+
+
+def test_several_rounds_of_merging(launches, monkeypatch):
+    monkeypatch.setattr(plan, "_panel_tile", lambda *_: plan._Tile(32, 4, 4))
+    check_all(normal((75, 20)), 0, ["log_softmax"])
+    assert launches[0].pieces == 19  # then 2
+
+
+def test_the_second_read_trails_the_first(launches, monkeypatch):
+    monkeypatch.setattr(launch, "LAG_BYTES", 0)
+    monkeypatch.setattr(plan, "ON_CHIP", 1024)
+    check_all(normal((4, 2501)), -1, ["softmax"])
+    assert (launches[0].groups, launches[0].pieces) == (4, 3)
 
 
 LAYOUTS = {
@@ -90,47 +115,47 @@ LAYOUTS = {
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_layouts(plans, layout):
+def test_layouts(launches, layout):
     view, axis = LAYOUTS[layout]
     check_all(view(normal((3, 4, 5, 16))), axis)
-    assert len(plans) == 3
+    assert len(launches) == 3
 
 
 @pytest.mark.parametrize("axis", [1, 3])
-def test_options_broadcast(plans, axis):
+def test_options_broadcast(launches, axis):
     rng = np.random.default_rng(3)
     where, bias = rng.random((3, 1, 1, 16)) < 0.8, rng.standard_normal((4, 5, 1))
     check_all(normal((3, 4, 5, 16), "float16"), axis, where=where, bias=bias, theta=rng.random((5, 1)))
-    assert len(plans) == 3
+    assert len(launches) == 3
 
 
 @pytest.mark.parametrize(("given", "result"), [("bfloat16", "float32"), ("float32", "float16")])
-def test_another_result_type(plans, given, result):
+def test_another_result_type(launches, given, result):
     x = normal((4, N), given)
     y = idealmax.softmax(x, dtype=getattr(torch, result))
     assert y.dtype == getattr(torch, result)
     reference.check("softmax", array(y), array(x))
-    assert plans
+    assert launches
 
 
-def test_offsets_past_32_bits(plans):
+def test_offsets_past_32_bits(launches):
     """The memory between the rows is never touched."""
     x = torch.empty_strided((3, 16), (2**30 + 16, 1), dtype=torch.float16, device=DEVICE)
     x.copy_(normal((3, 16), "float16"))
     for axis in (0, 1):
         reference.check("softmax", array(idealmax.softmax(x, axis)), array(x.contiguous()), axis)
-    assert len(plans) == 2
+    assert len(launches) == 2
 
 
-def test_a_tensor_that_is_only_marked_as_negated(plans):
+def test_a_tensor_that_is_only_marked_as_negated(launches):
     x = normal((4, N))
     reference.check("softmax", array(idealmax.softmax(torch.complex(x, x).conj().imag)), -array(x))
-    assert plans
+    assert launches
 
 
-def test_the_rest_stays_portable(plans):
+def test_the_rest_stays_portable(launches):
     x = normal((4, N))
     reference.check("softmax", array(idealmax.softmax(x.double())), array(x.double()), bound=8)
     assert idealmax.logsumexp(x[:, :0]).tolist() == [-np.inf] * 4
     np.testing.assert_allclose(array(idealmax.entropy(x)), idealmax.entropy(array(x)), rtol=1e-5)
-    assert not plans
+    assert not launches

@@ -66,7 +66,7 @@ def test_log_prob(work, dtype):
 
 
 @pytest.mark.parametrize("dtype", DTYPES[:2])
-def test_scale_as_a_number(plans, dtype):
+def test_scale_as_a_number(launches, dtype):
     """A number is prepared by other code than an array, and an ordinary one by less."""
     plain = sorted(
         (c for c in CASES if dtype in c.dtypes and not {"where", "bias"} & {*c.options}), key=scale_of
@@ -78,7 +78,7 @@ def test_scale_as_a_number(plans, dtype):
         y, total = WORKS["rows"].call(idealmax.log_softmax, x, return_logsumexp=True, **options)
         check(cases, "log_softmax", y)
         check(cases, "logsumexp", total)
-    assert plans
+    assert launches
 
 
 @pytest.mark.parametrize(
@@ -86,11 +86,11 @@ def test_scale_as_a_number(plans, dtype):
     list(zip(LONG_CASES, ("bfloat16", "float32", "float16"), strict=True)),
     ids=lambda value: getattr(value, "name", value),
 )
-def test_long_cases(plans, case, dtype):
+def test_long_cases(launches, case, dtype):
     y, total = idealmax.softmax(tensor(np.array(case.x).astype(dtype)), return_logsumexp=True)
     reference.check_digits(array(y), case.softmax)
     reference.check_digits(array(total), case.logsumexp)
-    assert len(plans) == 1
+    assert len(launches) == 1
 
 
 def test_gradients(work):

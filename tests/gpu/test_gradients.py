@@ -7,12 +7,11 @@ import numpy as np
 import pytest
 import reference
 import torch
-from gpu.work import DTYPES, N, array, tensor
+from gpu.work import DEVICE, DTYPES, N, array, tensor
 from reference import widen
 
 import idealmax
-from idealmax import gpu, grad
-from idealmax.rules.scores import Scores
+from idealmax import grad
 
 COUNT = 12
 
@@ -77,7 +76,7 @@ def test_cross_entropy(work, dtype, smoothing):
     check(dx, exact, theta * (right.softmax * total(q) + q) if smoothing else 0)
 
 
-def test_autograd_reaches_the_kernels(plans):
+def test_autograd_reaches_the_kernels(launches):
     x, _, target, _ = problem("float32")
     functions = [
         (lambda x: idealmax.softmax(x), lambda x: x.softmax(-1)),
@@ -90,22 +89,68 @@ def test_autograd_reaches_the_kernels(plans):
         ),
     ]
     for ours, theirs in functions:
-        plans.clear()
+        launches.clear()
         single, double = tensor(x).requires_grad_(), tensor(x).double().requires_grad_()
         ours(single).square().sum().backward()
         theirs(double).square().sum().backward()
-        assert len(plans) == 2
+        assert len(launches) == 2
         torch.testing.assert_close(single.grad, double.grad.float(), rtol=1e-5, atol=1e-5)
 
 
-def test_a_bad_target_is_not_read(plans):
-    """The public functions stop the device on such a target, but the kernel may have started by then."""
-    x, _, _, _ = problem("float32")
-    scores = Scores(tensor(x[:4]), (1,), None, False, None, None, "float32", "float32")
-    target, ones = tensor(np.array([N, 2**40, -(2**40), 0])), tensor(np.ones(N))
-    loss, dx = map(array, gpu.grad_cross_entropy(scores, ones[:4], target, ones, 0.0))
-    assert np.isnan(loss[:2]).all()
-    assert np.isnan(dx[:2]).all()
-    assert loss[2] == 0
-    assert not dx[2].any()
-    check(loss[3], -reference.log_softmax(x[3])[0])
+@pytest.mark.parametrize("bad", [N, 2**40, -(2**40)])
+def test_a_bad_target_stops_the_device(launches, python, bad):
+    if DEVICE == "cpu":
+        with pytest.raises(Exception, match="out of range"):
+            idealmax.cross_entropy(torch.zeros(2, N), torch.tensor([0, bad]))
+        return
+    script = f"""
+        import idealmax, torch
+        try:
+            idealmax.cross_entropy(torch.zeros(2, {N}).cuda(), torch.tensor([0, {bad}]).cuda()).item()
+        except RuntimeError as error:
+            print(error)
+    """
+    assert "device-side assert" in python(script)
+
+
+@pytest.mark.parametrize("reduction", ["mean", "sum"])
+@pytest.mark.parametrize(("shape", "axis"), [((300, 7), 1), ((3, 600), 1), ((2, 5001), 1), ((3, 5, 70), 1)])
+def test_reduced_losses(launches, reduction, shape, axis):
+    rng = np.random.default_rng(5)
+    x, weight = tensor(rng.standard_normal(shape, np.float32)), tensor(rng.random(shape[axis], np.float32))
+    target = tensor(rng.integers(shape[axis], size=np.delete(shape, axis)))
+    target[0] = -100
+    for options in ({}, {"weight": weight, "label_smoothing": 0.125}):
+        single, double = x.clone().requires_grad_(), x.double().requires_grad_()
+        theirs = options | {"weight": weight.double()} if options else {}
+        exact = torch.nn.functional.cross_entropy(double, target, reduction=reduction, **theirs)
+        loss = idealmax.cross_entropy(single, target, axis, reduction=reduction, **options)
+        (3 * exact + 3 * loss).backward()
+        both = grad.cross_entropy(x, target, axis, reduction=reduction, dy=3.0, **options)
+        for value, dx in ((loss, single.grad), both):
+            check(array(value), array(exact))
+            check(array(dx), array(double.grad), array(double.grad.abs().max()))
+
+
+def test_a_mean_over_no_targets(launches):
+    loss, dx = grad.cross_entropy(tensor(np.ones((2, N), np.float32)), tensor(np.array([-100, -100])))
+    assert loss == 0
+    assert not dx.any()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_a_gap_past_the_range_whose_share_of_the_loss_fits(work, dtype):
+    x = np.full((2, N), -(2.0**127), dtype)
+    x[:, 0] = 0
+    loss = work.call(idealmax.cross_entropy, x, np.array([0, 0]), label_smoothing=0.125, temperature=0.25)
+    check(loss, np.array(2.0**126 * (N - 1) / N))
+
+
+def test_a_nearly_certain_entry_keeps_its_digits(work):
+    x = np.random.default_rng(6).uniform(-1, 1, (2, N)).astype(np.float32)
+    x[:, 20] = 30
+    dy, right = (0.7 * (x == 30)).astype(np.float32), reference.answers(x)
+    miss = -np.expm1(right.log_softmax[:, 20]) * widen(dy[:, 20])
+    check(work.call(grad.softmax, dy, idealmax.softmax(x))[:, 20], miss * right.softmax[:, 20])
+    from_log = work.call(grad.log_softmax, dy, idealmax.log_softmax(x))[:, 20]
+    np.testing.assert_allclose(from_log, miss.astype(float), rtol=2e-6)  # y itself is rounded at about 30

@@ -19,21 +19,57 @@ import pytest
 import triton
 import triton.language as tl
 from triton.backends.compiler import GPUTarget
+from triton.compiler import CompiledKernel
 from triton.runtime import interpreter
-from triton.runtime.jit import JITFunction
+from triton.runtime.jit import JITFunction, MockTensor
+
+from idealmax.gpu import job
 
 _interpreted = cache(interpreter.InterpretedFunction)
 _cast = interpreter.InterpreterBuilder.cast_impl
+_reduce = interpreter.ReduceOps.apply_impl
 
 
-def _interpret(kernel, *arguments, grid, warmup, **options):
-    core = interpreter._patch_lang(tl.sum.fn)  # once per launch, where Triton would do so on every call
-    try:
-        with np.errstate(all="ignore"), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "All-NaN")
-            _interpreted(kernel.fn).run(*arguments, grid=grid, warmup=warmup, **options)
-    finally:
-        core.restore()
+class _Interpreted(NamedTuple):
+    """Stands for a compiled kernel. `compiled_for` has the types of the addresses that it is given."""
+
+    kernel: JITFunction
+    compiled_for: tuple
+    n_spills: int = 0
+
+    def __getitem__(self, grid):
+        def run(*arguments, stream):
+            core = interpreter._patch_lang(tl.sum.fn)  # once per launch, where Triton would on every call
+            try:
+                with np.errstate(all="ignore"), warnings.catch_warnings():
+                    warnings.filterwarnings("ignore", "All-NaN")
+                    _interpreted(self.kernel.fn).run(
+                        *_typed(self.compiled_for, arguments), grid=grid, warmup=False
+                    )
+            finally:
+                core.restore()
+
+        return run
+
+
+def _typed(example, value):
+    if isinstance(example, MockTensor):
+        return SimpleNamespace(dtype=example.dtype, data_ptr=lambda: value)
+    if isinstance(example, tuple):
+        return tuple.__new__(type(example), map(_typed, example, value))
+    return value
+
+
+def _assert(condition, message):
+    if not condition.handle.data.all():
+        raise AssertionError(message)
+
+
+def _reduce_quickly(reduction, inputs):
+    """The interpreter would call a maximum that it does not know on one entry at a time."""
+    if reduction.combine_fn.fn.__name__ != "_higher_or_nan":
+        return _reduce(reduction, inputs)
+    return reduction.min_max(inputs[0], val_reduce_op=np.max)
 
 
 def _call(function, *arguments, **options):
@@ -52,13 +88,17 @@ def _rounding_cast(builder, source, to):
 def _fused_fma(builder, a, b, c):
     """Before Triton 3.9 the interpreter rounds the product. A long double holds it whole."""
     return interpreter.TensorHandle(
-        (a.data.astype(np.longdouble) * b.data + c.data).astype(np.float32), tl.float32
+        (a.data.astype(np.longdouble) * b.data + c.data).astype(c.data.dtype), c.dtype.scalar
     )
 
 
 def _minimum_past_nan(builder, a, b):
     """The hardware's passes over NaN. That of Triton 3.7's interpreter does not."""
     return builder.binary_op(a, b, np.fmin)
+
+
+def _maximum_past_nan(builder, a, b):
+    return builder.binary_op(a, b, np.fmax)
 
 
 def _off_by_two_ulps(exact, seed):
@@ -82,16 +122,39 @@ def _approximate_division(builder, a, b):
 
 
 @contextmanager
+def _card(capability):
+    """Give Triton a card that only answers questions. Jobs prepared for it are forgotten afterwards."""
+    card = SimpleNamespace(
+        get_current_device=lambda: f"sm_{capability}",
+        get_current_stream=lambda device: None,
+        get_current_target=lambda: GPUTarget("cuda", capability, 32),
+    )
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(triton.runtime.driver, "_active", card)
+        job.job_for.cache_clear()
+        try:
+            yield patch
+        finally:
+            job.job_for.cache_clear()
+
+
+@contextmanager
 def interpreting():
     """Run each launch under the interpreter, with arithmetic that is no better than the hardware's."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(JITFunction, "run", _interpret)
+    with _card(90) as patch:
+        patch.setattr(JITFunction, "warmup", lambda kernel, *arguments, **_: _Interpreted(kernel, arguments))
+        patch.setattr(interpreter.GridExecutor, "_init_args_hst", lambda _, *arguments: arguments)
+        patch.setattr(interpreter.GridExecutor, "_restore_args_dev", lambda *_: None)
+        patch.setattr(interpreter.ReduceOps, "apply_impl", _reduce_quickly)
+        patch.setattr(tl, "inline_asm_elementwise", lambda *_: None)  # only a prefetch
+        patch.setattr(tl, "device_assert", _assert)
         patch.setattr(JITFunction, "__call__", _call)
         patch.setattr(interpreter.InterpreterBuilder, "cast_impl", _rounding_cast)
         patch.setattr(interpreter.InterpreterBuilder, "create_exp2", _approximate_exp2)
         patch.setattr(interpreter.InterpreterBuilder, "create_fdiv", _approximate_division)
         patch.setattr(interpreter.InterpreterBuilder, "create_fma", _fused_fma)
         patch.setattr(interpreter.InterpreterBuilder, "create_minnumf", _minimum_past_nan)
+        patch.setattr(interpreter.InterpreterBuilder, "create_maxnumf", _maximum_past_nan)
         yield
 
 
@@ -102,6 +165,7 @@ class Build(NamedTuple):
     shared_bytes: int
 
 
+@cache
 def _inspect(compiled):
     with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
         file.write(compiled.asm["cubin"])
@@ -115,18 +179,14 @@ def _inspect(compiled):
 
 @contextmanager
 def compiling(capability):
-    """Compile each launch as Triton would specialise it on such a card; run nothing. Yields the builds."""
-    builds, run = [], JITFunction.run
-    card = SimpleNamespace(
-        get_current_device=lambda: f"sm_{capability}",
-        get_current_stream=lambda device: None,
-        get_current_target=lambda: GPUTarget("cuda", capability, 32),
-    )
+    """Compile for such a card, and run nothing. Yields the builds launched, and the set of all made."""
+    launched, compiled = [], set()
 
-    def compile_only(kernel, *arguments, warmup, **options):
-        builds.append(_inspect(run(kernel, *arguments, warmup=True, **options)))
+    def load(kernel, grid):
+        compiled.add(kernel)
+        return lambda *_, stream: launched.append(_inspect(kernel))
 
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(triton.runtime.driver, "_active", card)
-        patch.setattr(JITFunction, "run", compile_only)
-        yield builds
+    with _card(capability) as patch:
+        patch.setattr(CompiledKernel, "__getitem__", load)
+        patch.setattr(CompiledKernel, "n_spills", property(lambda k: _inspect(k).stack_bytes), raising=False)
+        yield launched, compiled

@@ -10,8 +10,8 @@ DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 DTYPES = ("float32", "float16", "bfloat16")
 
 
-N = 40
-"""The length of a slice in a `Work`: where it is split, two pieces and a half."""
+N = 41
+"""The length of a slice in a `Work`: ragged, and where it is split, three pieces."""
 
 
 class Work(NamedTuple):

@@ -21,6 +21,8 @@ class Stream(NamedTuple):
     pointer: Any
     across: tuple[int, ...]
     along: tuple[int, ...]
+    vectors: Constant
+    """Whether its entries are loaded and stored a whole aligned vector at a time."""
 
 
 class Layout(NamedTuple):
@@ -32,14 +34,35 @@ class Layout(NamedTuple):
     """The sizes of the dimensions that number the slices, fastest first, without the slowest."""
     along: tuple[int, ...]
     """Likewise for the positions in a slice."""
+    groups: int
+    """How many tiles lie side by side."""
+    pieces: int
+    """How many tiles a slice spans."""
+    ragged: int
+    """1 if a row may begin or end inside a vector, else 0."""
     lanes: Constant
     depth: Constant
+    threads: Constant
     axis: Constant
     """The tile's axis that runs along a slice. Its last axis is the faster one in memory."""
-    alignment: Constant
-    """A divisor of n and of the start of each slice of x and y, for Triton to widen its loads by."""
+    vector: Constant
+    """The entries in 16 bytes of x, or 1 if entries are loaded one by one."""
+    skewed: Constant
+    """Whether the variant can take ragged rows. Its tiles begin at the vector that holds a row's start."""
     index: Constant
     """The type that counts slices and positions. Offsets always have 64 bits."""
+
+
+class Classes(NamedTuple):
+    """The settings of a loss."""
+
+    n: int
+    ignored: int | None
+    shares: tuple[float, float] | None
+    """With label smoothing: the target's share, and that of all live entries."""
+    sign: Constant
+    """1 for a loss, −1 for a log-probability."""
+    mean: Constant
 
 
 class Call(NamedTuple):
@@ -52,17 +75,34 @@ class Call(NamedTuple):
     odd: Constant
     """Whether θ may be negative, zero, infinite, huge or tiny."""
     reciprocal: Constant
-    shares: tuple[float, float] | None
-    """With label smoothing: the target's share, and that of all live entries."""
+    from_result: Constant
+    """Whether `x` is a forward result, in which θ has already been applied."""
+    classes: Any
+    """A loss's `Classes`, else None."""
+    # Streams with a value per entry:
     x: Stream
     where: Stream | None = None
     bias: Stream | None = None
     dy: Stream | None = None
-    weight: Stream | None = None
     y: Any = None
+    # Streams with a value per slice:
     scale: Stream | None = None
-    seed: Stream | None = None
-    """`dy` where it has one value per slice."""
+    slice_dy: Stream | None = None
     target: Stream | None = None
-    second: Any = None
-    """The result that has one value per slice. Like `y`, it is a `Stream` wherever a kernel stores it."""
+    slice_y: Any = None
+    states: Any = None
+    """Each slice's merged state, in float64, with its fields side by side."""
+    # Bare pointers:
+    weight: Any = None
+    """A value per class."""
+    loss: Any = None
+    divisor: Any = None
+    """What a mean loss is divided by."""
+    piece_tree: Any = None
+    """Room to merge the states of each slice's pieces; see `tree`."""
+    loss_tree: Any = None
+    """Room to sum the losses of all slices."""
+
+
+PER_ENTRY = ("x", "where", "bias", "dy", "y")
+PER_SLICE = ("scale", "slice_dy", "target", "slice_y", "states")

@@ -1,111 +1,148 @@
-"""The backend's functions, as `rules.backend` has them: each makes room for its results and launches."""
+"""The backend's functions. Each is a job: a private function says what it allocates and launches."""
 
 from __future__ import annotations
 
-from functools import cache
+from typing import NamedTuple
 
-import torch
+import triton.language as tl
+from torch import Tensor
 
+from idealmax.gpu.call import Classes
+from idealmax.gpu.job import Job, run, scratch_at
 from idealmax.gpu.kernels.core import LOG_SOFTMAX, LOGSUMEXP, SOFTMAX
-from idealmax.gpu.kernels.cross_entropy import CROSS_ENTROPY, SMOOTHED_CROSS_ENTROPY
+from idealmax.gpu.kernels.cross_entropy import CROSS_ENTROPY, DIVISOR, SMOOTHED_CROSS_ENTROPY
 from idealmax.gpu.kernels.gradients import GRAD_LOG_SOFTMAX, GRAD_LOGSUMEXP, GRAD_SOFTMAX
-from idealmax.gpu.launch import launch
+from idealmax.gpu.launch import Region
 from idealmax.gpu.program import Kernel
-from idealmax.rules.axes import per_slice_shape
 from idealmax.rules.scores import Array, Scores
 
-
-def serves(scores: Scores) -> bool:
-    """Whether the kernels take these scores: not float64, not empty, and on a card that Triton knows."""
-    x = scores.x
-    supported = not x.is_cuda or _is_supported(x.device)  # Triton's interpreter takes CPU tensors
-    return scores.work == "float32" and x.numel() > 0 and supported
-
-
-@cache
-def _is_supported(device: torch.device) -> bool:
-    return torch.version.hip is None and torch.cuda.get_device_capability(device) >= (8, 0)
+_KEEP_STATES_FROM = 512
+"""From this length up, a loss keeps its slices' states, so that its gradient has nothing to sum."""
 
 
 def softmax(scores: Scores, return_logsumexp: bool) -> Array:
-    return _normalise(SOFTMAX, scores, return_logsumexp)
+    results = run(_normalise, scores, (), False, return_logsumexp)
+    return (results[0], results[1]) if return_logsumexp else results[0]
 
 
 def log_softmax(scores: Scores, return_logsumexp: bool) -> Array:
-    return _normalise(LOG_SOFTMAX, scores, return_logsumexp)
+    results = run(_normalise, scores, (), True, return_logsumexp)
+    return (results[0], results[1]) if return_logsumexp else results[0]
 
 
-def logsumexp(scores: Scores, keepdims: bool) -> Array:
-    second = _per_slice(scores, scores.result, keepdims)
-    launch(LOGSUMEXP, scores, {}, {"second": _kept(scores, second)})
-    return second
+def _normalise(job: Job, log: bool, return_logsumexp: bool) -> None:
+    y, slice_y = job.like_x(), job.result(job.slices()) if return_logsumexp else None
+    job.launch(LOG_SOFTMAX if log else SOFTMAX, y=y, slice_y=slice_y)
 
 
-def cross_entropy(scores: Scores, target: Array, weight: Array | None, smoothing: float) -> Array:
-    return _losses(scores, target, weight, smoothing, None, None)
+def logsumexp(scores: Scores, keepdims: bool) -> Tensor:
+    return run(_logsumexp, scores, (), keepdims)[0]
 
 
-def grad_softmax(scores: Scores, dy: Array) -> Array:
-    dx = _like_x(scores)
-    launch(GRAD_SOFTMAX, scores, {"dy": dy, "y": dx}, {})
-    return dx
+def _logsumexp(job: Job, keepdims: bool) -> None:
+    job.launch(LOGSUMEXP, slice_y=job.result(job.slices(keepdims)))
 
 
-def grad_log_softmax(scores: Scores, dy: Array) -> Array:
-    dx = _like_x(scores)
-    launch(GRAD_LOG_SOFTMAX, scores, {"dy": dy, "y": dx}, {})
-    return dx
+def grad_softmax(scores: Scores, dy: Tensor) -> Tensor:
+    return run(_gradient, scores, (dy,), False, True)[0]
 
 
-def grad_logsumexp(scores: Scores, dy: Array) -> Array:
-    dx = _like_x(scores)
-    launch(GRAD_LOGSUMEXP, scores, {"y": dx}, {"seed": _kept(scores, dy)})
-    return dx
+def grad_log_softmax(scores: Scores, dy: Tensor, from_result: bool = True) -> Tensor:
+    return run(_gradient, scores, (dy,), True, from_result)[0]
 
 
-def grad_cross_entropy(
-    scores: Scores, dy: Array, target: Array, weight: Array | None, smoothing: float
-) -> tuple[Array, Array]:
-    dx = _like_x(scores)
-    return _losses(scores, target, weight, smoothing, _kept(scores, dy), dx), dx
+def _gradient(job: Job, dy: Region, log: bool, from_result: bool) -> None:
+    job.launch(GRAD_LOG_SOFTMAX if log else GRAD_SOFTMAX, from_result=from_result, dy=dy, y=job.like_x())
 
 
-def _normalise(kernel: Kernel, scores: Scores, return_logsumexp: bool) -> Array:
-    y, second = _like_x(scores), _per_slice(scores, scores.result) if return_logsumexp else None
-    if scores.result == "float32" and (kernel.apart or return_logsumexp):
-        kernel = kernel._replace(held=2)  # what it will write from, beside the terms of `rest` in float64
-    launch(kernel, scores, {"y": y}, {"second": None if second is None else _kept(scores, second)})
-    return y if second is None else (y, second)
+def grad_logsumexp(scores: Scores, dy: Tensor) -> Tensor:
+    return run(_grad_logsumexp, scores, (dy,))[0]
 
 
-def _losses(
-    scores: Scores,
-    target: Array,
-    weight: Array | None,
-    smoothing: float,
-    seed: Array | None,
-    dx: Array | None,
-) -> Array:
-    kernel = SMOOTHED_CROSS_ENTROPY if smoothing else CROSS_ENTROPY
-    if dx is not None:  # it holds both x, to know the dead entries, and the exponentials
-        kernel = kernel._replace(held=max(kernel.held, 2))
-    if weight is not None:
-        weight = weight.reshape(-1, *(1,) * (scores.x.ndim - 1 - scores.axes[0]))
-    losses = _per_slice(scores, scores.work)
-    per_slice = {"target": _kept(scores, target), "seed": seed, "second": _kept(scores, losses)}
-    launch(kernel, scores, {"weight": weight, "y": dx}, per_slice, smoothing)
-    return losses
+def _grad_logsumexp(job: Job, dy: Region) -> None:
+    job.launch(GRAD_LOGSUMEXP, slice_dy=dy, y=job.like_x())
 
 
-def _like_x(scores: Scores) -> torch.Tensor:
-    return torch.empty_like(scores.x, dtype=getattr(torch, scores.result))
+class Loss(NamedTuple):
+    """A loss on class indices. With `sign` −1 and nothing else, it is `log_prob`."""
+
+    ignore_index: int | None = None
+    smoothing: float = 0.0
+    reduction: str = "none"
+    sign: int = 1
 
 
-def _per_slice(scores: Scores, dtype: str, keepdims: bool = False) -> torch.Tensor:
-    shape = per_slice_shape(tuple(scores.x.shape), scores.axes, keepdims)
-    return scores.x.new_empty(shape, dtype=getattr(torch, dtype))
+def class_loss(
+    scores: Scores, target: Tensor, weight: Tensor | None, loss: Loss
+) -> tuple[Tensor, Tensor | None]:
+    """The loss, and what `class_loss_backward` needs of this call. `weight` is contiguous."""
+    result, *kept = run(_class_loss, scores, (target, weight), loss)
+    return result, kept[0] if kept else None
 
 
-def _kept(scores: Scores, per_slice: torch.Tensor) -> torch.Tensor:
-    """A view with the reduced axes back, at length 1."""
-    return per_slice.view(per_slice_shape(tuple(scores.x.shape), scores.axes, True))
+def _class_loss(job: Job, target: Region, weight: Region | None, loss: Loss) -> None:
+    kernel, classes = _kernel_for(job, loss)
+    divisor = job.scratch(()) if loss.reduction == "mean" else None
+    states = job.scratch(job.slices(), kernel.fields) if classes.n >= _KEEP_STATES_FROM else None
+    kernel = kernel._replace(held=kernel.held // 2)  # with no gradient to write, no exponential is kept
+    regions = {"divisor": divisor, "states": states, **_losses(job, loss)}
+    job.launch(kernel, classes, False, target=target, weight=weight, **regions)
+
+
+def class_loss_backward(
+    scores: Scores, dy: Tensor, kept: Tensor | None, target: Tensor, weight: Tensor | None, loss: Loss
+) -> Tensor:
+    return run(_class_loss_backward, scores, (dy, kept, target, weight), loss)[0]
+
+
+def _class_loss_backward(
+    job: Job, dy: Region, kept: Region, target: Region, weight: Region | None, loss: Loss
+) -> None:
+    kernel, classes = _kernel_for(job, loss)
+    divisor, states = scratch_at(kept.tensor, 0, ()) if loss.reduction == "mean" else None, None
+    if classes.n >= _KEEP_STATES_FROM:
+        states = scratch_at(kept.tensor, int(divisor is not None), job.slices(), kernel.fields)
+        kernel = kernel._replace(reduce=None, held=kernel.held // 2)
+    job.launch(
+        kernel,
+        classes,
+        slice_dy=dy,
+        target=target,
+        weight=weight,
+        divisor=divisor,
+        states=states,
+        y=job.like_x(),
+    )
+
+
+def class_loss_and_gradient(
+    scores: Scores, dy: Tensor, target: Tensor, weight: Tensor | None, loss: Loss
+) -> tuple[Tensor, Tensor]:
+    result, dx, *_ = run(_class_loss_and_gradient, scores, (dy, target, weight), loss)
+    return result, dx
+
+
+def _class_loss_and_gradient(job: Job, dy: Region, target: Region, weight: Region | None, loss: Loss) -> None:
+    kernel, classes = _kernel_for(job, loss)
+    results, divisor = {**_losses(job, loss), "y": job.like_x()}, None
+    if loss.reduction == "mean":
+        divisor = job.scratch(())
+        job.launch_over(
+            target, tuple(range(len(target.shape))), DIVISOR, classes, weight=weight, states=divisor
+        )
+    job.launch(kernel, classes, False, slice_dy=dy, target=target, weight=weight, divisor=divisor, **results)
+
+
+def _kernel_for(job: Job, loss: Loss) -> tuple[Kernel, Classes]:
+    n, shares = (
+        job.x.shape[job.settings.axes[0]],
+        (1 - loss.smoothing, loss.smoothing) if loss.smoothing else None,
+    )
+    classes = Classes(
+        n, loss.ignore_index, shares, tl.constexpr(loss.sign), tl.constexpr(loss.reduction == "mean")
+    )
+    return SMOOTHED_CROSS_ENTROPY if shares else CROSS_ENTROPY, classes
+
+
+def _losses(job: Job, loss: Loss) -> dict[str, Region]:
+    return {"slice_y": job.result(job.slices())} if loss.reduction == "none" else {"loss": job.result(())}

@@ -1,33 +1,51 @@
 """The exponentials of a slice, shifted into range without a rounding error.
 
 Rounding `x − peak` or its product with θ would turn an absolute error into the exponential's relative error.
-So a float32 result keeps what the subtraction loses, and splits the unrounded product into a whole `n` and a
-small `r`. It uses none of the hardware's approximate instructions.
+So a float32 result splits the unrounded product `x·θ·log2(e)` into a whole `n` and a small `r`, and shifts
+only `n`, as the CPU's kernels do. It uses none of the hardware's approximate instructions.
 """
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import triton
 import triton.language as tl
 
-from idealmax.gpu.call import Call, Value
+from idealmax.gpu.call import Call, Value, Values
 from idealmax.gpu.theta import Theta, stretched
 from idealmax.gpu.tile import INF
 from idealmax.rules import coefficients
 
 _LIFT = tl.constexpr(64)
-TOP = tl.constexpr(2.0**64)
-"""The peak's exponential. No term is then subnormal that could matter, even to the smallest normal sum."""
-
+"""The peak's exponential is about 2^64. No term is then subnormal that could matter, even to a tiny sum."""
+_UNLIFT = tl.constexpr(2.0**-64)
 _DEPTH = tl.constexpr(127.0 + 64)  # an exponential is exactly 0 from this many binades below the peak's
+_FAR = tl.constexpr(
+    512.0
+)  # past twice `_DEPTH`, entries that matter are so near the peak that x − peak is exact
 _ROUNDER = tl.constexpr(1.5 * 2**23 + 127 + 64)  # adding it leaves a lifted exponent field in the low bits
-_HORNER = tl.constexpr((*reversed(coefficients.EXP2["float32", 24]), 1.0))
-_TERMS = tl.constexpr(len(_HORNER.value))
+_EXP2 = tl.constexpr((*reversed(coefficients.EXP2["float32", 24]), 1.0))
+_WIDE_EXP2 = tl.constexpr((*reversed(coefficients.EXP2["float64", 24]), 1.0))
+_TERMS = tl.constexpr(len(_EXP2.value))  # of both
+
+
+class Shift(NamedTuple):
+    """What brings a slice's exponentials into range."""
+
+    base: Value
+    """Subtracted from x: the peak if that is exact, else 0."""
+    top: Value
+    """The peak, less `base` and stretched. Clamping to it turns the NaN of inf − inf into 0."""
+    binades: Value
+    """Subtracted from the exponent: the whole number nearest to the peak's."""
+    unit: Value
+    """The reciprocal of the peak's exponential, in the type of the sums."""
 
 
 @triton.jit
 def origin_of(peak: Value) -> Value:
-    """What to subtract: the peak, or 0 if all are dead."""
+    """The peak, or 0 if all are dead."""
     return tl.where(peak == -INF, 0.0, peak)
 
 
@@ -44,23 +62,38 @@ def gap(theta: Theta, x: Value, origin: Value, minus: Value) -> Value:
 
 
 @triton.jit
-def exponentials(call: Call, theta: Theta, x: Value, origin: Value) -> Value:
-    """`TOP·exp(θ·(x − origin))`. It is 0 for −inf and NaN for NaN."""
+def _polynomial(highest_first: Values, r: Value) -> Value:
+    value = tl.full((), highest_first[0], r.dtype)
+    for i in tl.static_range(1, _TERMS):
+        value = tl.fma(value, r, tl.full((), highest_first[i], r.dtype))
+    return value
+
+
+@triton.jit
+def shift_for(call: Call, theta: Theta, peak: Value) -> Shift:
+    origin = origin_of(peak.to(tl.float32))
     if call.fine:
-        a, b = x * theta.half, -(origin * theta.half)
-        larger = tl.abs(a) > tl.abs(b)  # Dekker's Fast2Sum; unlike TwoSum it cannot overflow on the way
-        difference = a + b
-        lost = stretched(theta, tl.where(larger, b, a) - (difference - tl.where(larger, a, b)))
-        z, floor = stretched(theta, difference), tl.full((), -_DEPTH, tl.float32) / theta.k_hi
-        lost = tl.where(z > floor, lost, 0.0)
-        z = tl.maximum(tl.where(x == origin, 0.0, z), floor, propagate_nan=tl.PropagateNan.ALL)
-        rounded = tl.fma(z, theta.k_hi, _ROUNDER)
-        r = tl.fma(z, theta.k_hi, -(rounded - _ROUNDER)) + tl.fma(z, theta.k_lo, lost * theta.k_hi)
-        power = tl.full((), _HORNER[0], tl.float32)
-        for i in tl.static_range(1, _TERMS):
-            power = tl.fma(power, r, _HORNER[i])
-        e = power * (rounded.to(tl.int32, bitcast=True) << 23).to(tl.float32, bitcast=True)
+        z = stretched(theta, origin * theta.half)
+        near = tl.abs(z * theta.k_hi) < _FAR
+        z = tl.where(near, z, 0.0)
+        binades = tl.fma(z, theta.k_hi, _ROUNDER) - _ROUNDER
+        fraction = binades - z.to(tl.float64) * (theta.k_hi.to(tl.float64) + theta.k_lo)
+        shift = Shift(tl.where(near, 0.0, origin), z, binades, _polynomial(_WIDE_EXP2, fraction) * _UNLIFT)
     else:
-        e = tl.exp2(tl.fma(stretched(theta, _difference(theta, x, origin)), theta.k_hi, _LIFT))
-        e = tl.where(x == origin, TOP, e)
+        shift = Shift(origin, 0.0, 0.0, _UNLIFT)
+    return shift
+
+
+@triton.jit
+def exponentials(call: Call, theta: Theta, x: Value, shift: Shift) -> Value:
+    """`exp(θ·(x − peak)) / shift.unit`. It is 0 for −inf. A NaN is passed over: it shows in the peak."""
+    z = tl.minimum(stretched(theta, _difference(theta, x, shift.base)), shift.top)
+    if call.fine:
+        rounder = _ROUNDER - shift.binades
+        z = tl.maximum(z, (shift.binades - _DEPTH) / theta.k_hi)
+        rounded = tl.fma(z, theta.k_hi, rounder)
+        r = tl.fma(z, theta.k_lo, tl.fma(z, theta.k_hi, rounder - rounded))
+        e = _polynomial(_EXP2, r) * (rounded.to(tl.int32, bitcast=True) << 23).to(tl.float32, bitcast=True)
+    else:
+        e = tl.exp2(tl.fma(z, theta.k_hi, _LIFT))
     return e

@@ -1,89 +1,119 @@
-"""Launching a kernel, on the tensor's device and its current stream. Nothing here waits for the device."""
+"""One launch of a kernel, laid out and compiled beforehand, so that only addresses are left to fill in."""
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import torch
 import triton
 import triton.language as tl
+from triton.runtime.jit import MockTensor
 
 from idealmax.gpu.call import Call, Stream
-from idealmax.gpu.plan import MOST_WARPS, Plan, plan_for
-from idealmax.gpu.program import Kernel, merge_pieces, reduce_pieces, run_whole, write_pieces
-from idealmax.rules.backend import ORDINARY_SCALES
-from idealmax.rules.scores import Scores
+from idealmax.gpu.plan import MANY_ROWS, ON_CHIP, PIECE
+from idealmax.gpu.program import Kernel, run_split, run_tiles
+from idealmax.gpu.tree import tree_size
 
-STATES_PER_WRITE = 128
-"""Each program that writes merges up to this many states itself, one to a thread, which saves a launch."""
-_STATES_PER_MERGE = 1024
+Launch = Callable[[list[int], float, int], None]
+"""Takes the addresses of a job's tensors, the scale, and the CUDA stream."""
 
-_FLAGS = (tl.constexpr(False), tl.constexpr(True))
-Arrays = dict[str, torch.Tensor | None]
-
-
-def launch(
-    kernel: Kernel, scores: Scores, entries: Arrays, per_slice: Arrays, smoothing: float = 0.0
-) -> None:
-    """Run `kernel`. The arrays are named as `Call`'s streams are, and broadcast against x."""
-    x, scale = scores.x, scores.scale
-    scales = scale if isinstance(scale, torch.Tensor) else None
-    number = 1.0 if scale is None or scales is not None else float(scale)
-    full = _present({"x": x, "where": scores.where, "bias": scores.bias, **entries})
-    arrays = full | _present({"scale": scales, **per_slice})
-    strides = tuple(_broadcast_strides(array, x.ndim) for array in arrays.values())
-    fine = scores.result == "float32"
-    heavy = fine or scores.where is not None or scores.bias is not None or x.data_ptr() % 16 != 0
-    plan = plan_for(tuple(x.shape), scores.axes, strides, len(full), kernel.held, heavy)
-    call = Call(
-        plan.layout,
-        fine=_FLAGS[fine],
-        apart=_FLAGS[kernel.apart or "second" in arrays],
-        scaled=_FLAGS[scale is not None],
-        odd=_FLAGS[scales is not None or not ORDINARY_SCALES[0] <= number <= ORDINARY_SCALES[1]],
-        reciprocal=_FLAGS[scores.reciprocal],
-        shares=(1.0 - smoothing, float(smoothing)) if smoothing else None,
-        **{name: Stream(arrays[name], *steps) for name, steps in zip(arrays, plan.strides, strict=True)},
-    )
-    # A product and a sum that the compiler fused would no longer show their rounding error.
-    options = {"num_warps": plan.warps, "enable_fp_fusion": False}
-    if (
-        plan.warps == MOST_WARPS
-    ):  # left to itself, the assembler may spill to fit two programs on a multiprocessor
-        options["maxnreg"] = 128
-    with torch.cuda.device_of(x):
-        if plan.pieces == 1:
-            run_whole[(plan.groups,)](call, number, kernel.load, kernel.reduce, kernel.write, **options)
-        else:
-            _launch_pieces(kernel, plan, call, number, options)
+LAG_BYTES = 6 * 2**20
+"""How far the second read of long rows trails the first: past the programs in flight, within the cache."""
+_PREFETCH_ROWS = 64  # half the rows that are in flight when each has a multiprocessor to itself
+_PREFETCH_BYTES = 100_000  # of a row; longer ones would push each other out of the cache
+_REGISTER_CAPS = (64, 80, 128, 255)
+_LARGE = 2**22  # entries; with fewer, the card is not full, and registers are to spare
 
 
-def _launch_pieces(kernel: Kernel, plan: Plan, call: Call, scale: float, options: dict[str, Any]) -> None:
-    def room(pieces: int) -> torch.Tensor:
-        return call.x.pointer.new_empty(kernel.fields * plan.layout.slices * pieces, dtype=torch.float64)
+class Region(NamedTuple):
+    """An array that lies `offset` bytes into one of a job's tensors."""
 
-    lanes, pieces, states = plan.layout.lanes.value, plan.pieces, room(plan.pieces)
-    reduce_pieces[(plan.groups * pieces,)](call, scale, states, pieces, kernel.load, kernel.reduce, **options)
-    while pieces > 1 and pieces * lanes > STATES_PER_WRITE:
-        fan = _STATES_PER_MERGE // lanes
-        fewer = triton.cdiv(pieces, fan)
-        merged = room(fewer)
-        merge_pieces[(plan.groups * fewer,)](
-            call, scale, states, pieces, merged, fan, kernel.fields, kernel.merge, **options
-        )
-        states, pieces = merged, fewer
-    fan = 1 if pieces == 1 else STATES_PER_WRITE // lanes
-    write_pieces[(plan.groups * (1 if call.y is None else plan.pieces),)](
-        call, scale, states, pieces, fan, kernel.fields, kernel.load, kernel.merge, kernel.write, **options
-    )
+    tensor: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: torch.dtype
+    aligned: bool
+    """Whether it starts on a 16-byte boundary."""
+    offset: int = 0
 
 
-def _present(arrays: Arrays) -> dict[str, torch.Tensor]:
-    """Those that are given. One that is only marked as negated or as zero gets memory with its values."""
-    given = ((name, array) for name, array in arrays.items() if array is not None)
-    return {name: a.clone() if a.is_neg() or a._is_zerotensor() else a for name, a in given}
+def prepare(kernel: Kernel, call: Call) -> Launch:
+    """`call` has a `Region` for each pointer."""
+    layout, fields = call.layout, tl.constexpr(kernel.fields)
+    tiles, entries = layout.groups * layout.pieces, layout.lanes.value * layout.depth.value
+    read = sum(stream.pointer.dtype.itemsize for stream in (call.x, call.dy) if stream is not None)
+    if call.piece_tree is None:
+        alone = layout.lanes.value == 1 and entries * max(kernel.held, read // 2) >= ON_CHIP
+        ahead = _PREFETCH_ROWS if alone and layout.n * read < _PREFETCH_BYTES else None
+        steps = ahead, fields, kernel.load, kernel.reduce, kernel.finish, kernel.write
+        return _bind(_compile(run_tiles, kernel, call, steps)[tiles, 1, 1], call, steps)
+    lag = 0 if call.y is None else tiles
+    if layout.axis.value == 1:
+        lag = min(lag, layout.pieces + LAG_BYTES // (entries * read))
+    words = tree_size(layout.pieces, layout.threads.value, layout.lanes.value, kernel.fields)
+    split_steps = lag, words, fields, kernel.load, kernel.reduce, kernel.merge, kernel.finish, kernel.write
+    return _bind(_compile(run_split, kernel, call, split_steps)[tiles + lag, 1, 1], call, split_steps)
 
 
-def _broadcast_strides(array: torch.Tensor, ndim: int) -> tuple[int, ...]:
-    own = (0 if size == 1 else stride for size, stride in zip(array.shape, array.stride(), strict=True))
-    return (*(0,) * (ndim - array.ndim), *own)
+def _compile(program: triton.JITFunction, kernel: Kernel, call: Call, arguments: tuple[Any, ...]) -> Any:
+    """The build with the fewest registers that spills none, so that the most programs run at once."""
+    layout = call.layout
+    threads, entries = layout.threads.value, layout.lanes.value * layout.depth.value
+    caps = [cap for cap in _REGISTER_CAPS if cap * threads <= 2 * ON_CHIP]
+    few_rows = layout.slices < MANY_ROWS and layout.n <= PIECE
+    roomy = few_rows or layout.groups * layout.pieces * entries < _LARGE
+    least = caps[-1] if roomy else min(2 * kernel.held * entries // threads, 128, caps[-1])
+    for cap in caps:
+        if cap >= least:
+            build = program.warmup(
+                *_for_compiler((call, 1.0, *arguments)),
+                grid=(1,),
+                num_warps=threads // 32,
+                maxnreg=cap,
+                enable_fp_fusion=False,  # a product fused with a sum would not show its rounding error
+                debug=True,  # keeps the assertion on targets
+                sanitize_overflow=False,
+            )
+            build[1, 1, 1]  # loads it, which counts the spills
+            if not build.n_spills:
+                break
+    return build
+
+
+def _bind(run: Callable[..., None], call: Call, arguments: tuple[Any, ...]) -> Launch:
+    fields = list(call)
+    streams = [(at, f[0].tensor, f[0].offset, f[1:]) for at, f in enumerate(call) if type(f) is Stream]
+    pointers = [(at, f.tensor, f.offset) for at, f in enumerate(call) if type(f) is Region]
+
+    def launch(addresses: list[int], scale: float, cuda_stream: int) -> None:
+        filled = fields.copy()
+        for at, tensor, offset, layout in streams:
+            filled[at] = (addresses[tensor] + offset, *layout)
+        for at, tensor, offset in pointers:
+            filled[at] = addresses[tensor] + offset
+        run(tuple(filled), scale, *arguments, stream=cuda_stream)
+
+    return launch
+
+
+class _Unaligned(MockTensor):  # type: ignore[misc]
+    @staticmethod
+    def data_ptr() -> int:
+        return 1
+
+
+def _for_compiler(value: Any) -> Any:
+    """Stand-ins that show Triton only what should select a variant.
+
+    It would compile anew for each integer that is 1 or a multiple of 16. We give it just the integer's width.
+    """
+    if type(value) is int:
+        return 3 if abs(value) < 2**31 else 2**40 + 3
+    if type(value) is Region:
+        return _Unaligned(value.dtype)
+    if type(value) is Stream and value.vectors.value:
+        return Stream(MockTensor(value.pointer.dtype), *map(_for_compiler, value[1:]))
+    if isinstance(value, tuple):
+        return tuple.__new__(type(value), map(_for_compiler, value))
+    return value

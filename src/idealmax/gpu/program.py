@@ -1,8 +1,4 @@
-"""The programs that run any kernel: in one launch if a tile holds whole slices, else piece by piece.
-
-Between launches, the pieces' states lie in a float64 array of shape (fields, slices, pieces), with the last
-two axes in the order of the tile's.
-"""
+"""The two programs that run any kernel: one for tiles that need no other, and one for split slices."""
 
 from __future__ import annotations
 
@@ -11,20 +7,24 @@ from typing import Any, NamedTuple
 import triton
 import triton.language as tl
 
-from idealmax.gpu.call import Call, Layout, State, Value
-from idealmax.gpu.theta import load_theta
-from idealmax.gpu.tile import Tile, aligned, locate, tile_at
+from idealmax.gpu.call import Call, Layout, State, Value, Values
+from idealmax.gpu.theta import Theta, load_theta
+from idealmax.gpu.tile import load_per_slice, prefetch, store_per_slice, tile_at
+from idealmax.gpu.tree import announce, await_announcement, merge_up
 
 
 class Kernel(NamedTuple):
-    """A function of slices, as four Triton functions."""
+    """A function of slices, as the Triton functions that make up its steps."""
 
     load: Any
     reduce: Any
-    """From what was loaded to a state: a tuple of numbers per slice."""
+    """From what was loaded to a state: a tuple of numbers per slice. None reads it from `call.states`."""
     merge: Any
     """From the states of pieces, which are 0 where there is none, to one state."""
+    finish: Any
+    """Stores the results that have one value per slice, if there are any."""
     write: Any
+    """Stores `call.y`."""
     apart: bool = False
     fields: int = 2
     held: int = 1
@@ -32,90 +32,115 @@ class Kernel(NamedTuple):
 
 
 @triton.jit
-def _cells(
-    layout: Layout, states: Value, field: tl.constexpr, slices: Value, piece: Value, pieces: Value
-) -> Value:
-    slices, piece = slices.to(tl.int64), piece.to(tl.int64)
-    cell = slices * pieces + piece if layout.axis == 1 else piece * layout.slices + slices
-    return states + tl.full((), field, tl.int64) * layout.slices * pieces + cell
+def _locate(layout: Layout, number: Value) -> Values:
+    """A tile's group and piece. Tiles with neighbouring numbers adjoin in memory."""
+    if layout.axis == 1:
+        group, piece = number // layout.pieces, number % layout.pieces
+    else:
+        group, piece = number % layout.groups, number // layout.groups
+    return group, piece
 
 
 @triton.jit
-def _save(layout: Layout, states: Value, tile: Tile, piece: Value, pieces: Value, state: State) -> None:
-    for field in tl.static_range(len(state)):
-        cells = _cells(layout, states, field, tile.slice, piece, pieces)
-        tl.store(cells, state[field].to(tl.float64), tile.slice < layout.slices)
+def _finish(call: Call, group: Value, theta: Theta, state: State, finish: tl.constexpr) -> None:
+    if call.states is not None:
+        for field in tl.static_range(len(state)):
+            store_per_slice(call.layout, call.states, group, state[field], field)
+    if finish is not None:
+        finish(call, group, theta, state)
 
 
 @triton.jit
-def _restore(layout: Layout, states: Value, tile: Tile, pieces: Value, fields: tl.constexpr) -> State:
+def _restore(call: Call, group: Value, fields: tl.constexpr) -> State:
     state = ()
     for field in tl.static_range(fields):
-        cells = _cells(layout, states, field, tile.slice, tile.position, pieces)
-        state += (tl.load(cells, tile.inside, 0.0),)  # type: ignore[assignment]
+        state += (load_per_slice(call.layout, call.states, group, field),)  # type: ignore[assignment]
     return state
 
 
 @triton.jit
-def run_whole(
-    call: Call, scale: tl.float64, load: tl.constexpr, reduce: tl.constexpr, write: tl.constexpr
-) -> None:
-    """Read once and write once."""
-    piece, n = tl.zeros((), tl.int32), aligned(call.layout, call.layout.n)
-    tile = tile_at(call.layout, tl.program_id(0), piece, n, call.layout.depth)
-    theta = load_theta(call, tile, scale)
-    loaded = load(call, tile, theta)
-    write(call, tile, piece, theta, loaded, reduce(call, tile, theta, loaded))
-
-
-@triton.jit(do_not_specialize=["pieces"])
-def reduce_pieces(
-    call: Call, scale: tl.float64, states: Value, pieces: Value, load: tl.constexpr, reduce: tl.constexpr
-) -> None:
-    tile, piece = locate(
-        call.layout, tl.program_id(0), aligned(call.layout, call.layout.n), call.layout.depth
-    )
-    theta = load_theta(call, tile, scale)
-    _save(call.layout, states, tile, piece, pieces, reduce(call, tile, theta, load(call, tile, theta)))
-
-
-@triton.jit(do_not_specialize=["pieces"])
-def merge_pieces(
+def run_tiles(
     call: Call,
     scale: tl.float64,
-    states: Value,
-    pieces: Value,
-    merged: Value,
-    fan: tl.constexpr,
-    fields: tl.constexpr,
-    merge: tl.constexpr,
-) -> None:
-    """Make one state of every `fan`."""
-    tile, piece = locate(call.layout, tl.program_id(0), pieces, fan)
-    theta = load_theta(call, tile, scale)
-    state = merge(call, theta, tile.inside, _restore(call.layout, states, tile, pieces, fields))
-    _save(call.layout, merged, tile, piece, tl.cdiv(pieces, fan), state)
-
-
-@triton.jit(do_not_specialize=["pieces"])
-def write_pieces(
-    call: Call,
-    scale: tl.float64,
-    states: Value,
-    pieces: Value,
-    fan: tl.constexpr,
+    ahead: Value,
     fields: tl.constexpr,
     load: tl.constexpr,
-    merge: tl.constexpr,
+    reduce: tl.constexpr,
+    finish: tl.constexpr,
     write: tl.constexpr,
 ) -> None:
-    """Merge a slice's last states, at most `fan`, and write a piece. With no `y`, only the first runs."""
-    program = tl.num_programs(0) - 1 - tl.program_id(0)  # what was read last may still be in the cache
-    n = call.layout.depth if call.y is None else aligned(call.layout, call.layout.n)
-    tile, piece = locate(call.layout, program, n, call.layout.depth)
-    theta = load_theta(call, tile, scale)
+    """Read once and write once. A tile holds whole slices, or their states are already known.
+
+    A tile so large that it has its multiprocessor to itself prefetches the row that is `ahead` of its own.
+    """
+    group, piece = tl.program_id(0), tl.zeros((), tl.int32)
+    if reduce is None:
+        group, piece = _locate(call.layout, group)
+    tile = tile_at(call, group, piece, False)
+    theta = load_theta(call, group, scale)
+    if reduce is None:
+        state = _restore(call, group, fields)
     loaded = load(call, tile, theta)
-    each = tl.expand_dims(tl.arange(0, fan), 1 - call.layout.axis)
-    cells = Tile(tile.slice, each, (tile.slice < call.layout.slices) & (each < pieces))
-    state = merge(call, theta, cells.inside, _restore(call.layout, states, cells, pieces, fields))
-    write(call, tile, piece, theta, loaded, state)
+    if ahead is not None:
+        prefetch(call.layout, call.x, group + ahead)
+        prefetch(call.layout, call.dy, group + ahead)
+    if reduce is not None:
+        state = reduce(call, tile, theta, loaded)
+    if call.y is not None:
+        write(call, tile, theta, loaded, state)
+    if reduce is not None:
+        _finish(call, group, theta, state, finish)
+
+
+@triton.jit
+def run_split(
+    call: Call,
+    scale: tl.float64,
+    lag: Value,
+    tree_size: Value,
+    fields: tl.constexpr,
+    load: tl.constexpr,
+    reduce: tl.constexpr,
+    merge: tl.constexpr,
+    finish: tl.constexpr,
+    write: tl.constexpr,
+) -> None:
+    """Reduce one tile, then write the tile that lies `lag` before it, while that is still in the cache.
+
+    `lag` reaches past all of a slice's tiles, so a program waits only for earlier ones. Those have started,
+    since a card starts programs in order, and they reduce before they wait. So no wait is endless.
+    """
+    program, pieces = tl.program_id(0), call.layout.pieces
+    if program < call.layout.groups * pieces:
+        group, piece = _locate(call.layout, program)
+        tile = tile_at(call, group, piece, False)
+        theta, tree = load_theta(call, group, scale), call.piece_tree + group.to(tl.int64) * tree_size
+        state = reduce(call, tile, theta, load(call, tile, theta))
+        last, merged = merge_up(call, theta, tree, piece, pieces, state, merge)
+        if last:
+            _finish(call, group, theta, merged, finish)
+            if call.y is not None:
+                announce(tree)
+    if call.y is not None:  # noqa: SIM102
+        if program >= lag:
+            _write_piece(call, scale, program - lag, tree_size, fields, load, write)
+
+
+@triton.jit
+def _write_piece(
+    call: Call,
+    scale: Value,
+    number: Value,
+    tree_size: Value,
+    fields: tl.constexpr,
+    load: tl.constexpr,
+    write: tl.constexpr,
+) -> None:
+    if call.layout.axis == 0:  # columns are written after all are read: the last are still in the cache
+        number = call.layout.groups * call.layout.pieces - 1 - number
+    group, piece = _locate(call.layout, number)
+    tile = tile_at(call, group, piece, True)
+    theta = load_theta(call, group, scale)
+    loaded = load(call, tile, theta)
+    await_announcement(call.piece_tree + group.to(tl.int64) * tree_size)
+    write(call, tile, theta, loaded, _restore(call, group, fields))

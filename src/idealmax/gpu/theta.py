@@ -8,7 +8,7 @@ import triton
 import triton.language as tl
 
 from idealmax.gpu.call import Call, Value
-from idealmax.gpu.tile import INF, Tile, take
+from idealmax.gpu.tile import INF, load_per_slice
 from idealmax.rules import coefficients
 
 LOG2_E = tl.constexpr(coefficients.LOG2_E[0])
@@ -72,9 +72,10 @@ def unit_theta() -> Theta:
 
 
 @triton.jit
-def load_theta(call: Call, tile: Tile, scale: Value) -> Theta:
+def load_theta(call: Call, group: Value, scale: Value) -> Theta:
     if call.scale is not None:
-        theta = split_theta(take(call.layout, call.scale, tile).to(tl.float64), call.reciprocal, True)
+        scales = load_per_slice(call.layout, call.scale, group)
+        theta = split_theta(scales.to(tl.float64), call.reciprocal, True)
     elif call.scaled:
         theta = split_theta(tl.full((), scale, tl.float64), call.reciprocal, call.odd)
     else:
@@ -98,8 +99,8 @@ def stretched(theta: Theta, x: Value) -> Value:
 
 @triton.jit
 def times_theta(call: Call, theta: Theta, x: Value) -> Value:
-    """`θ·x`, where 0·inf is 0."""
+    """`θ·x`, where 0·inf is 0 and NaN stays."""
     x = stretched(theta, x) * (theta.value * theta.half)
     if call.odd:
-        x = tl.where(theta.sign == 0, 0.0, x * theta.sign)
+        x = tl.where((theta.sign == 0) & (x == x), 0.0, x * theta.sign)
     return x

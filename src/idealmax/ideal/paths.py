@@ -41,6 +41,15 @@ class Method(NamedTuple):
     path: str
 
 
+class Fallback(Method):
+    """The portable path, taken by a call on a GPU for this `reason`."""
+
+    reason: str
+
+    def __repr__(self) -> str:
+        return f"{super().__repr__()[:-1]}, reason={self.reason!r})"
+
+
 class Methods(Tabular, tuple[Method, ...]):
     def __rich__(self) -> Table:
         functions, dtypes = defaultdict(list), defaultdict(list)
@@ -114,8 +123,12 @@ def which(fn: Callable[..., Any] | str, *arguments: Any, **keywords: Any) -> Met
     if library == "torch" and not x.is_cpu:
         device = import_module("idealmax.arrays.torch.device")
         scores = device.unwrap(x, None, Options(dtype=given.get("dtype")))
-        compiled, library = device.backend(scores) is not device.portable, f"torch ({x.device.type})"
-        return _method(name, library, scores.result, scores.work, compiled)
+        reason, library = device.obstacle(scores), f"torch ({x.device.type})"
+        if reason is None:
+            return _method(name, "torch (cuda)", scores.result, scores.work, True)
+        fallback = Fallback(name, library, scores.result, "portable")
+        fallback.reason = reason
+        return fallback
     inner = _wrapped_library(x.data if library == "xarray" else x, given.values())
     library = inner if library == "jax" else library
     stand_in = _stand_in(x, library)

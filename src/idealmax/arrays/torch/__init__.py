@@ -54,13 +54,16 @@ def core(name: str, x: Tensor, axis: Axis, options: Options, out: Any, flag: boo
 def family(call: Callable[..., Any], x: Tensor, axis: Axis, options: Options, *own: Any) -> Any:
     theta, temperature, where, bias, dtype = options
     name = call.__name__
-    if where is bias is dtype is None and name != "sample" and _is_simple(x):
+    if where is bias is dtype is None and name != "sample" and _is_simple(x, name == "cross_entropy"):
         tensors = [value for value in (theta, temperature, *own) if type(value) not in _CONSTANTS]
         if not tensors or all(map(_is_constant, tensors)):
             if not (x.requires_grad and is_grad_enabled()):
-                return host.family(call, x, axis, options, *own)
+                return (host if x.is_cpu else device).family(call, x, axis, options, *own)
             if name == "cross_entropy" and len(tensors) == 1 and tensors[0] is own[0]:
-                return light.cross_entropy(x, own[0], (axis, options, own[1:]))
+                if x.is_cpu:
+                    return light.cross_entropy(x, own[0], (axis, options, own[1:]))
+                if (loss := light.device_cross_entropy(x, own[0], axis, options, own[1:])) is not None:
+                    return loss
     if name in ("unary", "forward", "gradient", "grad_from_result"):  # each serves several, and is told which
         name, own = own[0], own[1:]
     if dtype is None and not name.startswith("grad_"):
@@ -76,12 +79,12 @@ def _is_constant(value: Any) -> bool:
     return value is None or (type(value) is Tensor and not value.requires_grad)
 
 
-def _is_simple(x: Tensor) -> bool:
+def _is_simple(x: Tensor, any_device: bool = False) -> bool:
     """Whether x is a CPU tensor that only autograd may be following. The commonest calls then skip `run`."""
     return (
         type(x) is Tensor
         and not (is_dynamo_compiling() or is_watched())
-        and x.is_cpu
+        and (any_device or x.is_cpu)
         and not (x.dtype in _HALVES and _is_any_autocast_enabled())
     )
 

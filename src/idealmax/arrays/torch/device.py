@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cache
-from importlib.util import find_spec
 from types import SimpleNamespace
 from typing import Any
 
@@ -16,29 +15,33 @@ from torch import Tensor
 from idealmax import portable
 from idealmax.arrays import array_api
 from idealmax.arrays.calls import losses, segments, selection
+from idealmax.arrays.torch import class_losses
 from idealmax.arrays.torch.tensors import adopt, type_name, widest
+from idealmax.gpu import card
 from idealmax.rules.axes import Axis, Shape
 from idealmax.rules.scores import Options, Scores, given_scale
 
-TRITON_DEVICES = ("cuda",)
-"""Tests add "cpu", whose tensors Triton's interpreter can work on."""
+_ON_CLASSES = (losses.log_prob, losses.grad_log_prob, losses.cross_entropy, losses.grad_cross_entropy)
+
+
+def obstacle(scores: Scores) -> str | None:
+    """Why the GPU's kernels cannot take these scores, or None if they can."""
+    if scores.work != "float32" or not scores.x.numel():
+        return "the kernels take neither float64 nor empty tensors"
+    return card.obstacle(scores.x.device)
 
 
 def backend(scores: Scores, like_x: Tensor | None = None) -> Any:
     """Who does the arithmetic on `scores`, and on a second tensor as large as x."""
-    if scores.x.device.type in TRITON_DEVICES and (kernels := _triton()) and kernels.serves(scores):
-        return kernels
-    return portable
+    return portable if obstacle(scores) else _triton()
 
 
 @cache
-def _triton() -> SimpleNamespace | None:
-    """The GPU's kernels, with the portable functions that it has none for. None without Triton."""
-    if find_spec("triton") is None:
-        return None
-    from idealmax import gpu
+def _triton() -> SimpleNamespace:
+    """The GPU's kernels, with the portable functions that it has none for."""
+    from idealmax.gpu import calls
 
-    return SimpleNamespace(**{name: getattr(b, name) for b in (portable, gpu) for name in b.__all__})
+    return SimpleNamespace(**(vars(portable) | vars(calls)))
 
 
 def unwrap(x: Tensor, axis: Axis, options: Options) -> Scores:
@@ -103,6 +106,10 @@ def core(name: str, x: Tensor, axis: Axis, options: Options, flag: bool) -> Any:
 
 def family(call: Callable[..., Any], x: Tensor, axis: Axis, options: Options, *arguments: Any) -> Any:
     scores = unwrap(x, axis, options)
+    if call in _ON_CLASSES and not obstacle(scores):
+        result = class_losses.run(TENSORS, _triton(), call, scores, *arguments)
+        if result is not None:
+            return result
     if len(scores.axes) == 1:
         _require_ranges(call, x, x.shape[scores.axes[0]], *arguments)
     result = call(TENSORS, scores, *arguments)

@@ -14,6 +14,7 @@ from torch.autograd import Function
 
 from idealmax.arrays import dispatch, shortcuts
 from idealmax.arrays.calls import losses, slices
+from idealmax.arrays.torch import class_losses, device
 from idealmax.arrays.torch.autograd import by_formulas, is_watched
 from idealmax.arrays.torch.host import as_array, capped
 from idealmax.arrays.torch.operations import COMMON
@@ -67,6 +68,41 @@ class _CrossEntropy(Function):
         seed = as_array(dy) if dy.ndim else dy.item()
         arguments = (as_array(x), axis, options, seed, as_array(target), *settings)
         return capped(_gradient, losses.grad_cross_entropy, *arguments), None, None
+
+
+class _DeviceCrossEntropy(Function):
+    """On a GPU. The forward call keeps each slice's state and the mean's divisor for the backward one."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, target: Tensor, call: tuple[Any, ...]) -> Tensor:
+        kernels, scores, loss, *ctx.call = call
+        result, kept = kernels.class_loss(scores, target, None, loss)
+        ctx.kernels, ctx.scores, ctx.loss = kernels, scores._replace(x=None), loss
+        ctx.save_for_backward(x, target, kept)
+        return result
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor) -> Any:
+        (axis, options, settings), (x, target, kept) = ctx.call, ctx.saved_tensors
+        if _needs_formulas(dy):
+            return _by_formulas("cross_entropy", [x, axis, *options, target, *settings], None, dy), None, None
+        return (
+            ctx.kernels.class_loss_backward(ctx.scores._replace(x=x), dy, kept, target, None, ctx.loss),
+            None,
+            None,
+        )
+
+
+def device_cross_entropy(
+    x: Tensor, target: Tensor, axis: Any, options: Any, settings: tuple[Any, ...]
+) -> Any:
+    """None if the GPU's kernels cannot take the call."""
+    scores = device.unwrap(x, axis, options)
+    if device.obstacle(scores) or target.is_floating_point():
+        return None
+    kernels = device.backend(scores)
+    ready: Any = class_losses.checked(device.TENSORS, kernels, scores, target, *settings)
+    return _DeviceCrossEntropy.apply(x, ready[0], (kernels, scores, ready[2], axis, options, settings))  # type: ignore[no-untyped-call]
 
 
 def _gradient(*arguments: Any) -> Any:
