@@ -21,8 +21,8 @@ def launches(request, monkeypatch):
     seen, prepare = [], job.prepare
 
     def recording(kernel, call):
-        launch = prepare(kernel, call)
-        return lambda *arguments: (seen.append(call.layout), launch(*arguments))
+        launch, spills = prepare(kernel, call)
+        return lambda *arguments: (seen.append(call.layout), launch(*arguments)), spills
 
     monkeypatch.setattr(job, "prepare", recording)
     if DEVICE == "cuda":

@@ -53,10 +53,10 @@ def test_subnormal_terms_that_sum_to_a_normal_number(work, dtype):
         ((3, 1), 1, "float32", False),
         ((70, 33), 1, "float32", False),
         ((3, 1000), 1, "float16", False),
-        ((1, plan.ON_CHIP), 1, "float32", False),
-        ((1, plan.ON_CHIP + 1), 1, "float32", True),
-        ((2, plan.ON_CHIP - 7), 1, "bfloat16", False),
-        ((2, plan.ON_CHIP - 6), 1, "bfloat16", True),
+        ((1, 8192), 1, "float32", False),
+        ((1, 8193), 1, "float32", True),
+        ((2, 8185), 1, "bfloat16", False),
+        ((2, 8186), 1, "bfloat16", True),
         ((2, 21, 7, 9), 1, "float32", False),
         ((2, 4, 16, 9), 1, "bfloat16", False),
         ((512, 16), 0, "float32", False),
@@ -66,7 +66,8 @@ def test_subnormal_terms_that_sum_to_a_normal_number(work, dtype):
         ((2, 9000, 2), 1, "float32", True),
     ],
 )
-def test_thresholds(launches, shape, axis, dtype, split):
+def test_thresholds(launches, monkeypatch, shape, axis, dtype, split):
+    monkeypatch.setattr(plan, "ON_CHIP", 8192)  # no compiler spills at this size, which would split a row
     x = normal(shape, dtype)
     check_all(x, axis, ["softmax"], temperature=0.7)
     assert [(seen.axis.value, seen.pieces > 1) for seen in launches] == [(axis == len(shape) - 1, split)]

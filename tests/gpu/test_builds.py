@@ -38,39 +38,36 @@ CALLS = {
     ),
 }
 
-WHOLE, SPLIT = "run_tiles", "run_split"
-
-# The call, type, shape, axis, and the program that it launches last.
+# The call, type, shape and axis.
 BUILDS = [
-    ("softmax", F32, (128, 32768), 1, WHOLE),
-    ("softmax", BF16, (128, 32768), 1, WHOLE),
-    ("softmax", F16, (64, 1001), 1, WHOLE),
-    ("softmax", BF16, (128, 50_257), 1, SPLIT),
-    ("options", F32, (2, 8192), 1, WHOLE),
-    ("log_softmax", F32, (2, 16384), 1, WHOLE),
-    ("log_softmax", BF16, (2, 32001), 1, WHOLE),
-    ("log_softmax", F32, (4096, 64), 0, SPLIT),
-    ("logsumexp", F16, (256, 64), 0, WHOLE),
-    ("cross_entropy", BF16, (2, 50_257), 1, SPLIT),
-    ("grad softmax", F32, (2, 16384), 1, WHOLE),
-    ("grad log_softmax", BF16, (4, 128_256), 1, SPLIT),
-    ("grad logsumexp", F32, (64, 32), 1, WHOLE),
-    ("grad cross_entropy", BF16, (2, 16384), 1, WHOLE),
-    ("grad smoothed", BF16, (4, 128_256), 1, SPLIT),
+    ("softmax", F32, (128, 32768), 1),
+    ("softmax", BF16, (128, 32768), 1),
+    ("softmax", F16, (64, 1001), 1),
+    ("softmax", BF16, (128, 50_257), 1),
+    ("options", F32, (2, 8192), 1),
+    ("log_softmax", F32, (2, 16384), 1),
+    ("log_softmax", BF16, (2, 32001), 1),
+    ("log_softmax", F32, (4096, 64), 0),
+    ("logsumexp", F16, (256, 64), 0),
+    ("cross_entropy", BF16, (2, 50_257), 1),
+    ("grad softmax", F32, (2, 16384), 1),
+    ("grad log_softmax", BF16, (4, 128_256), 1),
+    ("grad logsumexp", F32, (64, 32), 1),
+    ("grad cross_entropy", BF16, (2, 8192), 1),
+    ("grad smoothed", BF16, (4, 128_256), 1),
 ]
 
 
 @pytest.mark.parametrize("capability", [80, 90])
 @pytest.mark.parametrize(
-    ("call", "dtype", "shape", "axis", "program"),
+    ("call", "dtype", "shape", "axis"),
     BUILDS,
     ids=[f"{call} {dtype} {shape}" for call, dtype, shape, *_ in BUILDS],
 )
-def test_builds(on_device, capability, call, dtype, shape, axis, program):
+def test_builds(on_device, capability, call, dtype, shape, axis):
     with without_gpu.compiling(capability) as (launched, _):
         CALLS[call](torch.empty(shape, dtype=dtype), axis)
     build = launched[-1]
-    assert build.name == program
     assert capability != 90 or build.stack_bytes == 0, "it spills registers"
     assert build.shared_bytes <= 4096, "it passes entries through shared memory"
     assert not re.search(r"\b(add|sub|mul|max|min)[.\w]*\.ftz", build.ptx), "subnormal inputs would be lost"

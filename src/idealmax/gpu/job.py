@@ -12,7 +12,7 @@ import triton.language as tl
 from torch import Tensor
 from triton.runtime import driver
 
-from idealmax.gpu.call import PER_ENTRY, PER_SLICE, Call, Classes, Stream
+from idealmax.gpu.call import PER_ENTRY, PER_SLICE, Call, Classes, Layout, Stream
 from idealmax.gpu.launch import Launch, Region, prepare
 from idealmax.gpu.plan import Needs, Operand, Plan, plan_for
 from idealmax.gpu.program import Kernel
@@ -136,19 +136,29 @@ class Job:
         from_result: bool = False,
         **regions: Region | None,
     ) -> None:
-        given: dict[str, Any] = {"x": x} | {
-            name: region for name, region in regions.items() if region is not None
-        }
+        given = {"x": x} | {name: region for name, region in regions.items() if region is not None}
         fine, apart = self.settings.result == "float32", kernel.apart or "slice_y" in given
-        needs = Needs(
-            vector=min(16 // x.dtype.itemsize, 8),
-            held=kernel.held * (2 if "where" in given or "bias" in given else 1),
-            heavy="slice_dy" in given or (fine and (apart or self.settings.odd)),
-            reads_twice="y" in given and kernel.reduce is not None,
-        )
+        flags = fine, apart, self.settings.scaled, self.settings.odd, self.settings.reciprocal, from_result
+        constants: list[Any] = [*map(tl.constexpr, flags), classes]
+        held = kernel.held * (2 if "where" in given or "bias" in given else 1)
+        heavy = "slice_dy" in given or (fine and (apart or self.settings.odd))
+        reads_twice, used = "y" in given and kernel.reduce is not None, self.scratch_words
+        for caution in (1, 2):  # a tile that spills registers, as some do under some compilers, is halved
+            self.scratch_words = used
+            needs = Needs(min(16 // x.dtype.itemsize, 8), caution * held, heavy, reads_twice)
+            layout, pointers = self._lay_out(kernel, dict(given), axes, needs)
+            launch, spills = prepare(kernel, Call(layout, *constants, **pointers))
+            if not spills:
+                break
+        self.launches.append(launch)
+
+    def _lay_out(
+        self, kernel: Kernel, given: dict[str, Any], axes: tuple[int, ...], needs: Needs
+    ) -> tuple[Layout, dict[str, Any]]:
+        """The tiles, and `Call`'s streams and pointers, with the scratch that they need."""
         plan = _plan(given, axes, needs)
         if plan.layout.pieces > 1 and needs.reads_twice:  # the second read finds the merged states there
-            given["states"] = self.scratch(per_slice_shape(x.shape, axes), kernel.fields)
+            given["states"] = self.scratch(per_slice_shape(given["x"].shape, axes), kernel.fields)
             plan = _plan(given, axes, needs)
         layout, threads = plan.layout, plan.layout.threads.value
         if layout.pieces > 1 and kernel.reduce is not None:
@@ -156,12 +166,9 @@ class Job:
             given["piece_tree"] = self.scratch((layout.groups,), words)
         if "loss" in given:
             given["loss_tree"] = self.scratch((), tree_size(layout.groups, threads, 1, 2))
-        streams = {
-            name: Stream(given[name], *s) for name, s in zip(_streams(given), plan.streams, strict=True)
-        }
-        flags = fine, apart, self.settings.scaled, self.settings.odd, self.settings.reciprocal, from_result
-        fields: list[Any] = [layout, *map(tl.constexpr, flags), classes]
-        self.launches.append(prepare(kernel, Call(*fields, **(given | streams))))
+        for name, stream in zip(_streams(given), plan.streams, strict=True):
+            given[name] = Stream(given[name], *stream)
+        return layout, given
 
 
 def scratch_at(tensor: int, word: int, shape: Shape, fields: int = 1) -> Region:

@@ -38,8 +38,8 @@ class Region(NamedTuple):
     offset: int = 0
 
 
-def prepare(kernel: Kernel, call: Call) -> Launch:
-    """`call` has a `Region` for each pointer."""
+def prepare(kernel: Kernel, call: Call) -> tuple[Launch, bool]:
+    """The launch, and whether it spills registers. `call` has a `Region` for each pointer."""
     layout, fields = call.layout, tl.constexpr(kernel.fields)
     tiles, entries = layout.groups * layout.pieces, layout.lanes.value * layout.depth.value
     read = sum(stream.pointer.dtype.itemsize for stream in (call.x, call.dy) if stream is not None)
@@ -47,13 +47,13 @@ def prepare(kernel: Kernel, call: Call) -> Launch:
         alone = layout.lanes.value == 1 and entries * max(kernel.held, read // 2) >= ON_CHIP
         ahead = _PREFETCH_ROWS if alone and layout.n * read < _PREFETCH_BYTES else None
         steps = ahead, fields, kernel.load, kernel.reduce, kernel.finish, kernel.write
-        return _bind(_compile(run_tiles, kernel, call, steps)[tiles, 1, 1], call, steps)
+        return _bind(_compile(run_tiles, kernel, call, steps), tiles, call, steps)
     lag = 0 if call.y is None else tiles
     if layout.axis.value == 1:
         lag = min(lag, layout.pieces + LAG_BYTES // (entries * read))
     words = tree_size(layout.pieces, layout.threads.value, layout.lanes.value, kernel.fields)
     split_steps = lag, words, fields, kernel.load, kernel.reduce, kernel.merge, kernel.finish, kernel.write
-    return _bind(_compile(run_split, kernel, call, split_steps)[tiles + lag, 1, 1], call, split_steps)
+    return _bind(_compile(run_split, kernel, call, split_steps), tiles + lag, call, split_steps)
 
 
 def _compile(program: triton.JITFunction, kernel: Kernel, call: Call, arguments: tuple[Any, ...]) -> Any:
@@ -81,8 +81,8 @@ def _compile(program: triton.JITFunction, kernel: Kernel, call: Call, arguments:
     return build
 
 
-def _bind(run: Callable[..., None], call: Call, arguments: tuple[Any, ...]) -> Launch:
-    fields = list(call)
+def _bind(build: Any, programs: int, call: Call, arguments: tuple[Any, ...]) -> tuple[Launch, bool]:
+    run, fields = build[programs, 1, 1], list(call)
     streams = [(at, f[0].tensor, f[0].offset, f[1:]) for at, f in enumerate(call) if type(f) is Stream]
     pointers = [(at, f.tensor, f.offset) for at, f in enumerate(call) if type(f) is Region]
 
@@ -94,7 +94,7 @@ def _bind(run: Callable[..., None], call: Call, arguments: tuple[Any, ...]) -> L
             filled[at] = addresses[tensor] + offset
         run(tuple(filled), scale, *arguments, stream=cuda_stream)
 
-    return launch
+    return launch, build.n_spills > 0
 
 
 class _Unaligned(MockTensor):  # type: ignore[misc]

@@ -81,6 +81,17 @@ def inside(layout: Layout, tile: Tile) -> Value:
 
 
 @triton.jit
+def _inside_anew(layout: Layout, tile: Tile) -> Value:
+    """`inside` for a branch, from steps of its own. The tile's would take registers all the way there."""
+    if len(tile.step.shape) == 2:
+        steps = tl.arange(layout.depth, 2 * layout.depth)[None, :]
+        exists = inside(layout, Tile(tile.group, tile.slice, tile.start - layout.depth, steps, tile.skew, ()))
+    else:
+        exists = inside(layout, tile)
+    return exists
+
+
+@triton.jit
 def _touched(layout: Layout, tile: Tile) -> Value:
     """Whether any entry of its vector exists."""
     end = _end(layout, tile)
@@ -164,7 +175,7 @@ def _read(layout: Layout, stream: Stream, tile: Tile, outside: tl.constexpr) -> 
 def _trim(layout: Layout, tile: Tile, entries: Value, outside: tl.constexpr) -> Value:
     if layout.skewed:  # noqa: SIM102 (decided when compiling, the next when running)
         if _has_partial_vectors(layout, tile):
-            entries = tl.where(inside(layout, tile), entries, outside).to(entries.dtype)
+            entries = tl.where(_inside_anew(layout, tile), entries, outside).to(entries.dtype)
     return entries
 
 
@@ -191,7 +202,7 @@ def store(call: Call, tile: Tile, y: Value) -> None:
     tl.store(entries, y, mask, eviction_policy="evict_first" if len(tile.last_read) else "")
     if call.layout.skewed and call.y.vectors:  # noqa: SIM102
         if _has_partial_vectors(call.layout, tile):
-            tl.store(entries, y, inside(call.layout, tile) & ~mask)
+            tl.store(entries, y, _inside_anew(call.layout, tile) & ~mask)
 
 
 @triton.jit
