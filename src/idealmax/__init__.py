@@ -1,6 +1,5 @@
 """Softmax as near to the mathematical Ideal as floating point allows."""
 
-from importlib import import_module as _import_module
 from typing import Any as _Any
 
 from idealmax import grad
@@ -10,6 +9,7 @@ from idealmax.api.runtime import get_num_threads, set_num_threads, warmup
 from idealmax.api.segments import logcumsumexp, segment_log_softmax, segment_logsumexp, segment_softmax
 from idealmax.api.selection import sample, top_k
 from idealmax.api.sparse import entmax15, sparsemax
+from idealmax.rules.loading import load as _load
 
 __version__ = "0.1.0"
 
@@ -43,7 +43,7 @@ _LAZY_SUBMODULES = {"ideal", "jit", "nn", "special"}
 def __getattr__(name: str) -> _Any:
     """Import a submodule, and whatever it needs, on first use."""
     if name in ("methods", "which"):
-        return getattr(_import_module("idealmax.ideal.paths"), name)
+        return getattr(_load("idealmax.ideal.paths"), name)
     if name in _LAZY_SUBMODULES:
-        return _import_module(f"idealmax.{name}")
+        return _load(f"idealmax.{name}")
     raise AttributeError(f"module 'idealmax' has no attribute {name!r}")

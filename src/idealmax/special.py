@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from importlib import import_module
 from math import inf, log, nan
 from typing import Any
 
@@ -16,6 +15,7 @@ from idealmax.arrays.ndarray import eager
 from idealmax.arrays.shortcuts import plain
 from idealmax.rules.axes import Axis, Shape, per_slice_shape, reduced_axes
 from idealmax.rules.dtypes import as_float
+from idealmax.rules.loading import load
 from idealmax.rules.numpy_types import name_of
 from idealmax.rules.scores import Array, Options
 
@@ -78,7 +78,7 @@ def _is_complex(dtype: Any) -> bool:
 
 
 def _complex() -> Any:
-    return import_module("idealmax.portable.complex_input")
+    return load("idealmax.portable.complex_input")
 
 
 def _normalise(name: str, x: Any, axis: Axis) -> Any:

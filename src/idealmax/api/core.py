@@ -6,10 +6,12 @@ from typing import Any
 
 from numpy import ndarray
 
-from idealmax.arrays.replay import REPLAY
-from idealmax.arrays.shortcuts import core, unadorned
+from idealmax.arrays.dispatch import core
+from idealmax.arrays.shortcuts import DIRECT
 from idealmax.rules.axes import Axis
-from idealmax.rules.scores import Array
+from idealmax.rules.scores import Array, Options
+
+_SOFTMAX, _LOG_SOFTMAX, _LOGSUMEXP = DIRECT.values()
 
 
 def softmax(
@@ -46,13 +48,11 @@ def softmax(
     >>> softmax([7, 9, 7], where=[True, False, True], temperature=0.5)
     array([0.5, 0. , 0.5])
     """
-    if theta is temperature is where is bias is dtype is out is None and not return_logsumexp:
-        return (
-            REPLAY[0]((unadorned, "softmax", x, axis))
-            if type(x) is ndarray
-            else unadorned("softmax", x, axis)
-        )
-    return core("softmax", x, axis, (theta, temperature, where, bias, dtype), out, return_logsumexp)
+    if type(x) is ndarray:
+        result = _SOFTMAX.run(x, axis, theta, temperature, where, bias, dtype, return_logsumexp, out)
+        if result is not None:
+            return result
+    return core("softmax", x, axis, Options(theta, temperature, where, bias, dtype), out, return_logsumexp)
 
 
 def log_softmax(
@@ -74,13 +74,13 @@ def log_softmax(
     >>> print(f"{log_softmax([25.0, 2.0])[0]:.9e}")
     -1.026187963e-10
     """
-    if theta is temperature is where is bias is dtype is out is None and not return_logsumexp:
-        return (
-            REPLAY[0]((unadorned, "log_softmax", x, axis))
-            if type(x) is ndarray
-            else unadorned("log_softmax", x, axis)
-        )
-    return core("log_softmax", x, axis, (theta, temperature, where, bias, dtype), out, return_logsumexp)
+    if type(x) is ndarray:
+        result = _LOG_SOFTMAX.run(x, axis, theta, temperature, where, bias, dtype, return_logsumexp, out)
+        if result is not None:
+            return result
+    return core(
+        "log_softmax", x, axis, Options(theta, temperature, where, bias, dtype), out, return_logsumexp
+    )
 
 
 def logsumexp(
@@ -103,10 +103,8 @@ def logsumexp(
     >>> logsumexp([[1000.0, 1000.0], [0.0, -45.0]])
     array([1.00069315e+03, 2.86251858e-20])
     """
-    if theta is temperature is where is bias is dtype is out is None and not keepdims:
-        return (
-            REPLAY[0]((unadorned, "logsumexp", x, axis))
-            if type(x) is ndarray
-            else unadorned("logsumexp", x, axis)
-        )
-    return core("logsumexp", x, axis, (theta, temperature, where, bias, dtype), out, keepdims)
+    if type(x) is ndarray:
+        result = _LOGSUMEXP.run(x, axis, theta, temperature, where, bias, dtype, keepdims, out)
+        if result is not None:
+            return result
+    return core("logsumexp", x, axis, Options(theta, temperature, where, bias, dtype), out, keepdims)

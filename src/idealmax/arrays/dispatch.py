@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import lru_cache
-from importlib import import_module
 from types import ModuleType
 from typing import Any
 
 from idealmax.rules.axes import Axis
+from idealmax.rules.loading import load
 from idealmax.rules.scores import Options
 
 _MODULES = {
@@ -35,7 +35,7 @@ def library_name(kind: type) -> str:
 
 @lru_cache(maxsize=128)
 def _find(kind: type) -> ModuleType:
-    return import_module(f"idealmax.arrays.{_MODULES[library_name(kind)]}")
+    return load(f"idealmax.arrays.{_MODULES[library_name(kind)]}")
 
 
 def _module(kind: Any) -> ModuleType:

@@ -2,21 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from idealmax.rules.axes import Shape
 from idealmax.rules.backend import Backend
 from idealmax.rules.scores import Array, Scores
-
-Call = TypeVar("Call", bound=Callable[..., Any])
-BY_LAYOUT: set[Callable[..., Any]] = set()
-
-
-def by_layout(call: Call) -> Call:
-    """Mark a call that leaves every array's values to the backend, so that a repeat of it can be replayed."""
-    BY_LAYOUT.add(call)
-    return call
 
 
 class Library(Protocol):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from functools import lru_cache
-from importlib import import_module
 from numbers import Real
 from types import ModuleType
 from typing import Any
@@ -13,6 +12,7 @@ from numpy.typing import NDArray
 
 from idealmax.rules import dtypes
 from idealmax.rules.axes import Axis, Shape, per_slice_shape, reduced_axes
+from idealmax.rules.loading import load
 from idealmax.rules.numpy_types import name_of, named
 from idealmax.rules.scores import (
     Options,
@@ -23,6 +23,7 @@ from idealmax.rules.scores import (
     check_where,
     given_scale,
 )
+from idealmax.rules.settings import COMPILES
 
 
 def unwrap(x: Any, axis: Axis, options: Options) -> Scores:
@@ -96,8 +97,8 @@ def backend(scores: Scores, like_x: NDArray[Any] | None = None) -> ModuleType:
 @lru_cache(maxsize=128)
 def _backend(work: str, empty: bool, *others: np.dtype[Any] | None) -> ModuleType:
     types = {work, *(dtype.name for dtype in others if dtype is not None)}
-    portable = empty or not types.isdisjoint(dtypes.LONG_DOUBLE) or import_module("numba").config.DISABLE_JIT
-    return import_module("idealmax.portable" if portable else "idealmax.cpu")
+    portable = empty or not types.isdisjoint(dtypes.LONG_DOUBLE) or not COMPILES
+    return load("idealmax.portable" if portable else "idealmax.cpu")
 
 
 def core(name: str, x: Any, axis: Axis, options: Options, out: Any, flag: bool) -> Any:

@@ -1,41 +1,27 @@
-"""The shortest ways from the core's signatures to a kernel, for plain NumPy arrays."""
+"""The core's calls: straight to the compiled front if that takes them, else to the array's library."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from numpy import may_share_memory, ndarray
+from numpy import ndarray
 
 from idealmax.arrays import dispatch
-from idealmax.arrays.replay import REPLAY
+from idealmax.arrays.direct import Direct
 from idealmax.rules.axes import Axis
 from idealmax.rules.scores import Options
 
+DIRECT = {name: Direct(name) for name in ("softmax", "log_softmax", "logsumexp")}
 _NO_OPTIONS = Options()
 
 
-def unadorned(name: str, x: Any, axis: Axis, options: Options = _NO_OPTIONS) -> Any:
-    """A core function with no `out` and no flag, in full."""
-    return dispatch.core(name, x, axis, options, None, False)
-
-
 def plain(name: str, x: Any, axis: Axis) -> Any:
-    """Run a core function without options. `api.core` spells this out, to save a tenth of a tiny call."""
-    return REPLAY[0]((unadorned, name, x, axis)) if type(x) is ndarray else unadorned(name, x, axis)
+    """Run a core function without options."""
+    return core(name, x, axis, _NO_OPTIONS, None, False)
 
 
 def core(name: str, x: Any, axis: Axis, options: tuple[Any, ...], out: Any, flag: bool) -> Any:
     """Run a core function. `options` are those of `Options`; `flag` is `return_logsumexp` or `keepdims`."""
-    if type(x) is ndarray and (out is None or _is_safe(out, x, options, name)):
-        return REPLAY[0]((dispatch.core, name, x, axis, *options, out, flag))
+    if type(x) is ndarray and (result := DIRECT[name].run(x, axis, *options, flag, out)) is not None:
+        return result
     return dispatch.core(name, x, axis, Options(*options), out, flag)
-
-
-def _is_safe(out: Any, x: Any, options: tuple[Any, ...], name: str) -> bool:
-    """What `out`'s layout does not tell: whether it is writeable, and overlaps no input but as x itself."""
-    if type(out) is not ndarray or not out.flags.writeable:
-        return False
-    for option in options[2:4]:
-        if type(option) is ndarray and may_share_memory(out, option):
-            return False
-    return name != "logsumexp" if out is x else not may_share_memory(out, x)

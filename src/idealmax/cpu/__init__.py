@@ -1,8 +1,11 @@
-"""The compiled backend, for NumPy arrays that are not empty: vector kernels on Numba."""
+"""The compiled backend, for NumPy arrays that are not empty: vector kernels on LLVM."""
 
 from idealmax.cpu.calls.core import log_softmax, logsumexp, softmax
 from idealmax.cpu.calls.losses import (
+    class_gradients,
+    class_losses,
     cross_entropy,
+    divergence,
     entropy,
     grad_cross_entropy,
     grad_entropy,
@@ -40,7 +43,10 @@ WRITES_IN_PLACE = True
 __all__ = [
     "WRITES_IN_PLACE",
     "chunk_state",
+    "class_gradients",
+    "class_losses",
     "cross_entropy",
+    "divergence",
     "entmax15",
     "entropy",
     "grad_cross_entropy",

@@ -1,42 +1,68 @@
-"""Reduce the shapes and strides of a call's operands to a few dimensions in memory order."""
+"""Compiled code that reduces a call's shape and strides to a few dimensions in memory order."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from numpy.typing import NDArray
+from idealmax.cpu.simd import Pointer, StackArray, Value, Variable, either, loop, repeat, select, when, word
+from idealmax.cpu.variant import MOST_AXES, MOST_OPERANDS
 
 
 class Dimension(NamedTuple):
-    size: int
-    strides: tuple[int, ...]
-    """In bytes, for each operand. The first is x."""
+    size: Value
+    strides: Value
+    """In bytes, with a lane for each operand. The first is x."""
+
+    def unjoined(self, inner: Dimension) -> Value:
+        """A bit for each operand that cannot step evenly through this dimension and `inner`."""
+        return (self.strides != inner.size * inner.strides).flags()
 
 
-def broadcast_strides(array: NDArray[Any], ndim: int) -> list[int]:
-    """The strides of `array` against `ndim` axes, with 0 where it is stretched."""
-    own = [stride if size > 1 else 0 for size, stride in zip(array.shape, array.strides, strict=True)]
-    return [0] * (ndim - len(own)) + own
+class Dimensions(NamedTuple):
+    """At least one, outermost first."""
+
+    items: StackArray[Dimension]
+    rank: Value
+    entries: Value
+
+    @property
+    def innermost(self) -> Dimension:
+        return self.items[self.rank - 1]
 
 
-def in_memory_order(x: NDArray[Any], axes: Sequence[int]) -> list[int]:
-    """The `axes` of more than one entry, outermost first."""
-    strides = x.strides
-    return sorted((axis for axis in axes if x.shape[axis] > 1), key=lambda a: -abs(strides[a]) or -(2**63))
+def merged(ndim: Value, shape: Pointer, strides: Pointer, axes: Value) -> Dimensions:
+    """The `axes`, a bit for each, as the fewest dimensions that every operand can walk."""
+    nothing = Dimension(word(1), word(0).widen(MOST_OPERANDS))
+    items, count, entries = StackArray(nothing, MOST_AXES), Variable(word(0)), Variable(word(1))
+    items[word(0)] = nothing
+    for axis in loop(0, ndim):
+        with when((axes >> axis) & 1 != 0):
+            new = Dimension(
+                shape.word(axis), (strides + axis * 8 * MOST_OPERANDS).load("int64", MOST_OPERANDS)
+            )
+            with when((new.size > 1) | (count.get() == 0)):
+                _insert(items, count.get(), new)  # a slice of one entry may still have several draws
+            count.set(count.get() + (new.size > 1).to("int64"))
+            entries.set(entries.get() * new.size)
+    last = Variable(word(0))
+    for number in loop(1, count.get()):
+        outer, inner = items[last.get()], items[number]
+        joins = outer.unjoined(inner) == 0
+        last.set(last.get() + (~joins).to("int64"))
+        items[last.get()] = either(joins, inner._replace(size=outer.size * inner.size), inner)
+    return Dimensions(items, last.get() + 1, entries.get())
 
 
-def joins(outer: Dimension, inner: Dimension, operand: int) -> bool:
-    return outer.strides[operand] == inner.size * inner.strides[operand]
+def _insert(items: StackArray[Dimension], count: Value, new: Dimension) -> None:
+    """Keep the `count` items in x's memory order. An axis along which x does not step is outermost."""
 
+    def step(dimension: Dimension) -> Value:
+        return select(dimension.strides.lane(0) == 0, 2**63 - 1, abs(dimension.strides.lane(0)))
 
-def merged(x: NDArray[Any], axes: Sequence[int], strides: Sequence[Sequence[int]]) -> list[Dimension]:
-    """`axes` as the fewest dimensions that every operand can walk, outermost first; at least one."""
-    dimensions: list[Dimension] = []
-    for axis in in_memory_order(x, axes):
-        inner = Dimension(x.shape[axis], tuple([own[axis] for own in strides]))
-        if dimensions and all(joins(dimensions[-1], inner, operand) for operand in range(len(strides))):
-            inner = Dimension(dimensions.pop().size * inner.size, inner.strides)
-        dimensions.append(inner)
-    # A slice of one entry may still have several draws or segments along its axis.
-    return dimensions or [Dimension(1, tuple(own[axes[0]] if axes else 0 for own in strides))]
+    place = Variable(count)
+    for _ in repeat(
+        lambda: (place.get() > 0) & (step(items[select(place.get() > 0, place.get() - 1, 0)]) < step(new))
+    ):
+        items[place.get()] = items[place.get() - 1]
+        place.set(place.get() - 1)
+    items[place.get()] = new

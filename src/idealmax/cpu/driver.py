@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import cache, partial
 from typing import Any
 
-from idealmax.cpu.compile import Entry, address_of, compile_entry, entry_point
-from idealmax.cpu.crew import Share, run_shared
 from idealmax.cpu.kernel import Kernel
 from idealmax.cpu.simd import (
     Pointer,
@@ -22,70 +19,43 @@ from idealmax.cpu.simd import (
     stack,
     when,
 )
-from idealmax.cpu.simd.entry import data_address
 from idealmax.cpu.simd.memory import LINE
+from idealmax.cpu.tasks import Share
 from idealmax.cpu.tiles.columns import Columns
 from idealmax.cpu.tiles.rows import Rows
 from idealmax.cpu.tiles.short import Short
 from idealmax.cpu.tiles.tile import Block, Layers, Tile
 from idealmax.cpu.tiles.view import View
-from idealmax.cpu.variant import HEADER, STACK_BYTES, STATE_BYTES, Geometry, Variant
+from idealmax.cpu.variant import PIECE_STEP, ROW_WORDS, STACK_BYTES, STATE_BYTES, Geometry, Variant
 
 TILES: dict[str, type[Tile]] = {"rows": Rows, "short": Short, "columns": Columns}
-PIECE_STEP = 64
-"""Pieces begin at multiples of this, so that no two threads write to one cache line of an aligned row."""
 
 
-@cache
-def compiled(variant: Variant) -> tuple[Entry, int]:
-    """For Python to call, and its address."""
-    function = compile_variant(variant)
-    return entry_point(function), address_of(function)
-
-
-def compile_variant(variant: Variant, cached: bool = True) -> Any:
-    return compile_entry(variant.kernel.__name__, repr(variant), partial(_enter, variant), cached)
-
-
-def _enter(variant: Variant, header: Pointer, operands: Pointer) -> None:
-    sources = [(header, i) for i in range(HEADER)] + [(operands, i) for i in range(len(variant.operands))]
-    addresses = stack(8 * len(sources))
-    for index, source in enumerate(sources):
-        (addresses + 8 * index).store(data_address(*source))
-    threads = Pointer.at(addresses.word(0)).word(Geometry._fields.index("threads"))
-    run_shared(Pointer.at(addresses.word(1)), threads, addresses, partial(work, variant))
-
-
-def work(variant: Variant, addresses: Pointer, share: Share) -> None:
-    """One thread's part in a call."""
-    job = _Job(variant, addresses, share)
+def work(variant: Variant, arguments: Value, counters: Value, thread: Value) -> None:
+    """One thread's part in a call. `arguments` points to the geometry, the data and the workspace."""
+    table, data, workspace = (Pointer.at(Pointer.at(arguments).word(i)) for i in range(3))
+    share = Share(Pointer.at(counters) + LINE, thread, Pointer.at(counters).word(0))
+    job = _Job(variant, table, data, workspace.address(), share)
     job.run_split() if variant.split else job.run_whole()
 
 
 class _Job:
-    def __init__(self, variant: Variant, addresses: Pointer, share: Share) -> None:
+    def __init__(
+        self, variant: Variant, table: Pointer, data: Pointer, workspace: Value, share: Share
+    ) -> None:
         self.variant, self.share, self.tiles = variant, share, TILES[variant.layout].each_of
-        table, fields, columns = (
-            Pointer.at(addresses.word(0)),
-            len(Geometry._fields),
-            1 + len(variant.operands),
-        )
+        fields = len(Geometry._fields)
         self.geometry = geometry = Geometry(*(table.word(field) for field in range(fields)))
         across, self.layer, *along = (
-            [table.word(fields + row * columns + column) for column in range(columns)]
+            [table.word(fields + row * ROW_WORDS + column) for column in range(1 + len(variant.operands))]
             for row in range(2 + variant.depth)
         )
-        self.size, self.outer = across[0], table + 8 * (fields + (2 + variant.depth) * columns)
+        self.size, self.outer = across[0], table + 8 * (fields + (2 + variant.depth) * ROW_WORDS)
         self.views = [
-            View(
-                operand,
-                Pointer.at(addresses.word(HEADER + i)),
-                across[1 + i],
-                [(d[0], d[1 + i]) for d in along],
-            )
+            View(operand, Pointer.at(data.word(i)), across[1 + i], [(d[0], d[1 + i]) for d in along])
             for i, operand in enumerate(variant.operands)
         ]
-        workspace = (addresses.word(2) + (LINE - 1)) & -LINE
+        workspace = (workspace + (LINE - 1)) & -LINE
         own = workspace + share.thread * geometry.scratch_bytes
         self.scratch = Pointer.at(
             select(geometry.scratch_bytes > STACK_BYTES, own, stack(STACK_BYTES).address())
@@ -96,12 +66,13 @@ class _Job:
 
     def block(self, index: Value) -> Block:
         """Find a block's slices by writing its index in the mixed radix of the outer dimensions."""
-        geometry, columns = self.geometry, len(self.views) + 1
-        walk = Variable((index, tuple(index.full(0) for _ in range(columns))))
+        geometry, columns = self.geometry, (*range(1, 1 + len(self.views)), ROW_WORDS - 1)
+        walk = Variable((index, tuple(index.full(0) for _ in columns)))
         for dimension in loop(0, geometry.rank):
-            row, (rest, sums) = self.outer + 8 * (1 + columns) * dimension, walk.get()
+            row, (rest, sums) = self.outer + 8 * ROW_WORDS * dimension, walk.get()
             digit = rest % row.word(0)
-            walk.set((rest // row.word(0), tuple(s + digit * row.word(1 + i) for i, s in enumerate(sums))))
+            sums = tuple(s + digit * row.word(column) for column, s in zip(columns, sums, strict=True))
+            walk.set((rest // row.word(0), sums))
         *offsets, number = walk.get()[1]
         layers = None
         if self.variant.layout == "columns":

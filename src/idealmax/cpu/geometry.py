@@ -1,22 +1,16 @@
-"""Cut a planned call into blocks, pieces and tasks for some number of threads.
+"""Compiled code that cuts a planned call into blocks, pieces and tasks for some number of threads.
 
 Pieces and parts shape a result's bits, so they never depend on that number.
 """
 
 from __future__ import annotations
 
-from math import prod
-
-import numpy as np
-from numpy.typing import NDArray
-
-from idealmax.cpu.crew import MOST_THREADS
-from idealmax.cpu.driver import PIECE_STEP
-from idealmax.cpu.plan import COLUMN_PIECE, ROW_PIECE, Plan
+from idealmax.cpu.dimensions import Dimension
+from idealmax.cpu.plan import COLUMN_PIECE, COLUMNS, ROW_PIECE, ROWS, SHORT, Plan
+from idealmax.cpu.simd import Pointer, Value, Variable, loop, maximum, minimum, select, when, word
 from idealmax.cpu.simd.memory import LINE
 from idealmax.cpu.tiles.panels import MOST_TILES
-from idealmax.cpu.tiles.rows import stash_output
-from idealmax.cpu.variant import STACK_BYTES, Geometry
+from idealmax.cpu.variant import PIECE_STEP, ROW_WORDS, STACK_BYTES, STATE_BYTES, Geometry
 
 TILE_BYTES = 16 * 1024
 """What a block should hold, for its passes to meet in the first-level cache. Rows bear twice this."""
@@ -32,101 +26,139 @@ MOST_PARTS = 64
 """Of all blocks of columns together: enough to share among threads."""
 TASK_BYTES = 64 * 1024
 """A task is at least this much work, which makes claiming it cheap."""
-THREAD_BYTES = 32 * 1024
-"""Each thread must get this much work to pay for its seat."""
-WAKE_BYTES = 512 * 1024
-"""Less work is over before a sleeping helper could join in."""
 SCRATCH_BYTES = 6 * 2**20
 """The most that all threads together have for panels and states."""
 ROOM_BYTES = 13 * 2**20
 """Likewise for the room that kernels ask for, unless one thread needs more."""
 
 
-def _ceil(a: int, b: int) -> int:
-    return -(-a // b)
+def _ceil(a: Value | int, b: Value | int) -> Value:
+    return (word(0) + a + b - 1) // b
 
 
-def _lines(size: int) -> int:
-    return _ceil(size, LINE) * LINE
+def _lines(size: Value) -> Value:
+    return (size + LINE - 1) & -LINE
 
 
-def _pieces(plan: Plan) -> int:
-    if not plan.variant.split:
-        return 1
-    if plan.variant.layout == "rows":
-        return min(2 * _ceil(plan.n, 2 * ROW_PIECE), MOST_PIECES)  # even, for equal shares on two threads
-    return _ceil(plan.n, min(max(256, ROW_PIECE // plan.outer[plan.place].size), COLUMN_PIECE))
+def _pieces(plan: Plan) -> Value:
+    pieces, split = Variable(word(1)), plan.choice.split != 0
+    with when(split & (plan.choice.layout == ROWS)):  # even, for equal shares on two threads
+        pieces.set(minimum(2 * _ceil(plan.n, 2 * ROW_PIECE), MOST_PIECES))
+    with when(split & (plan.choice.layout != ROWS)):
+        pieces.set(_ceil(plan.n, minimum(maximum(ROW_PIECE // plan.across.size, 256), COLUMN_PIECE)))
+    return pieces.get()
 
 
-def _widths(plan: Plan, slice_bytes: int, itemsize: int, threads: int) -> tuple[int, int]:
+def _widths(plan: Plan, slice_bytes: Value, one_row: Value, threads: Value) -> tuple[Value, Value]:
     """Slices in a tile and in a block."""
-    variant, size, lanes = plan.variant, plan.outer[plan.place].size, plan.variant.lanes
-    fitting, fair = TILE_BYTES // slice_bytes, size
-    if variant.split:
-        threads = 1
-    elif threads > 1:
-        fair = _ceil(size, _ceil(2 * threads, prod([dimension.size for dimension in plan.outer]) // size))
-    if variant.layout == "rows":
-        tile = 1 if variant.one_row else max(1, min(2 * fitting, lanes, fair))
-        return tile, tile * max(1, min(fitting, fair) // tile)
-    if variant.layout == "short":
-        fitting //= 2
-    else:
-        affordable = SCRATCH_BYTES // max(threads, 4) // (slice_bytes * len(variant.panels))
-        wanted = RUN_BYTES // itemsize * (1 + variant.split)
-        if plan.bytes <= CACHED_BYTES and not variant.split:
-            wanted = min(wanted, max(SHORTEST_RUN // itemsize, PANEL_BYTES // slice_bytes))
-        fitting = max(fitting, min(wanted, affordable))
-    # The last block may take all but one slice of a tile from the block before.
-    return lanes, lanes * max(min(_ceil(min(fitting, fair), lanes), MOST_TILES), 2 if size % lanes else 1)
+    (layout, lanes, _, split, *_), size, itemsize = plan.choice, plan.across.size, plan.traits.itemsize
+    threads, fitting, fair = (
+        select(split != 0, 1, threads),
+        Variable(TILE_BYTES // slice_bytes),
+        Variable(size),
+    )
+    with when(threads > 1):
+        fair.set(_ceil(size, _ceil(2 * threads, plan.outer.entries // size)))
+    with when(layout == COLUMNS):
+        affordable = SCRATCH_BYTES // maximum(threads, 4) // (slice_bytes * plan.traits.panels)
+        wanted = RUN_BYTES // itemsize * (1 + split)
+        cached = minimum(wanted, maximum(SHORTEST_RUN // itemsize, PANEL_BYTES // slice_bytes))
+        wanted = select((plan.bytes <= CACHED_BYTES) & (split == 0), cached, wanted)
+        fitting.set(maximum(fitting.get(), minimum(wanted, affordable)))
+    width = minimum(select(layout == SHORT, fitting.get() >> 1, fitting.get()), fair.get())
+    rows = select(one_row, 1, maximum(minimum(minimum(2 * fitting.get(), lanes), fair.get()), 1))
+    # The last block of panels may take all but one slice of a tile from the block before.
+    tiles = minimum((width + lanes - 1) >> lanes.highest_bit(), MOST_TILES)
+    widths = Variable((lanes, lanes * maximum(tiles, select(size & (lanes - 1) != 0, word(2), 1))))
+    with when(layout == ROWS):
+        widths.set((rows, rows * maximum(width // rows, 1)))
+    return widths.get()
 
 
-def _layers(plan: Plan, width: int, tiles: int, slice_bytes: int, threads: int) -> int:
-    variant, (*others, across) = plan.variant, plan.outer
-    if variant.layout != "columns" or variant.split or not others or across.size > width:
-        return 1
-    fitting = min(MOST_TILES // tiles, TILE_BYTES // 2 // (tiles * variant.lanes * slice_bytes))
-    return max(1, min(fitting, _ceil(others[-1].size, threads)))
+def _layers(plan: Plan, width: Value, tiles: Value, slice_bytes: Value, threads: Value) -> Value:
+    choice, layers = plan.choice, Variable(word(1))
+    with when(
+        (choice.layout == COLUMNS) & (choice.split == 0) & (plan.place > 0) & (plan.across.size <= width)
+    ):
+        fitting = minimum(MOST_TILES // tiles, TILE_BYTES // 2 // (tiles * choice.lanes * slice_bytes))
+        layers.set(maximum(minimum(fitting, _ceil(plan.outer.items[plan.place - 1].size, threads)), 1))
+    return layers.get()
 
 
-def lay_out(plan: Plan, room: int, threads: int) -> tuple[NDArray[np.int64], int, int]:
-    """The kernel's table for at most `threads` threads, how many it uses, and the bytes of workspace."""
-    variant, across, pieces = plan.variant, plan.outer[plan.place], _pieces(plan)
-    itemsize = 8 if variant.kind == "float64" else 4
-    slice_bytes = itemsize * (plan.n // pieces + PIECE_STEP + 1 if variant.split else plan.n)
-    tile_width, width = _widths(plan, slice_bytes, itemsize, threads)
-    outer = [(size, *strides, 0) for size, strides in plan.outer]
-    outer[plan.place] = (_ceil(across.size, width), *[0] * len(variant.operands), 1)
-    tiles, layer = _ceil(min(width, across.size), tile_width), plan.outer[plan.place - 1]
-    if (layers := _layers(plan, width, tiles, slice_bytes, threads)) > 1:
-        outer[-2:] = [(_ceil(layer.size, layers), *[layers * stride for stride in layer.strides], 1)]
-    blocks, tiles = prod([row[0] for row in outer]), tiles * layers
-    parts = pieces if variant.layout == "rows" else min(pieces, _ceil(MOST_PARTS, blocks))
+def _put(row: Pointer, dimension: Dimension) -> None:
+    row.store(dimension.size)
+    (row + 8).store(dimension.strides)
 
-    part, room = _lines(tiles * variant.state_bytes) * variant.split, _lines(room)
-    if variant.layout == "rows":
-        panel = _lines(slice_bytes)
-        stash = (
-            tile_width * panel if variant.stashes and not stash_output(variant.operands, variant.kind) else 0
+
+def _describe_blocks(plan: Plan, rows: Pointer, width: Value, layers: Value) -> tuple[Value, Value]:
+    """Write the table's rows of dimensions. Returns the number of blocks, and of the rows that count them."""
+    row_bytes, outer, along, depth = 8 * ROW_WORDS, plan.outer, plan.along, plan.choice.depth
+    _put(rows, plan.across)
+    _put(rows + row_bytes, outer.items[maximum(plan.place - 1, 0)])
+    for number in loop(0, depth):
+        _put(rows + (2 + number) * row_bytes, along.items[along.rank - 1 - number])
+    layered, blocks = layers > 1, Variable(word(1))  # then the columns are whole, and the layers are cut
+    rank, cut = outer.rank - layered.to("int64"), plan.place - layered.to("int64")
+    for number in loop(0, rank):
+        place, row = rank - 1 - number, rows + (2 + depth + number) * row_bytes
+        size, strides = outer.items[place]
+        _put(row, Dimension(size, strides))
+        with when(place == cut):
+            _put(
+                row,
+                Dimension(_ceil(size, select(layered, layers, width)), strides * select(layered, layers, 0)),
+            )
+        (row + row_bytes + -8).store((place == cut).to("int64"))
+        blocks.set(blocks.get() * row.word(0))
+    return blocks.get(), rank
+
+
+def lay_out(plan: Plan, room: Value, allowed: Value, table: Pointer) -> tuple[Value, Value]:
+    """Write the kernel's table. Returns how many `allowed` threads it uses, and its bytes of workspace."""
+    traits, choice, pieces = plan.traits, plan.choice, _pieces(plan)
+    rows, split = choice.layout == ROWS, choice.split != 0
+    one_row, length = rows & (split | (traits.one_row != 0)), Variable(plan.n)
+    with when(split):
+        length.set(plan.n // pieces + PIECE_STEP + 1)
+    slice_bytes = traits.itemsize * length.get()
+    tile_width, width = _widths(plan, slice_bytes, one_row, allowed)
+    tiles = _ceil(minimum(width, plan.across.size), tile_width)
+    layers = _layers(plan, width, tiles, slice_bytes, allowed)
+    blocks, rank = _describe_blocks(plan, table + 8 * len(Geometry._fields), width, layers)
+    tiles, parts = tiles * layers, Variable(pieces)
+    with when(split & ~rows):
+        parts.set(minimum(pieces, _ceil(MOST_PARTS, blocks)))
+
+    # An odd count of lines spreads panels over cache sets.
+    panel = select(rows, _lines(slice_bytes), _lines(slice_bytes * choice.lanes) | LINE)
+    stash = select(rows & (choice.stashes != 0) & (choice.unit & traits.holders == 0), tile_width * panel, 0)
+    part = select(split, _lines(tiles * STATE_BYTES * select(one_row, 1, choice.lanes)) + stash, 0)
+    panels, room = select(rows, select(split, 0, stash), tiles * traits.panels * panel), _lines(room)
+    shared, sharing = blocks * parts.get() * part, Variable((word(1), allowed < 0, blocks))
+    with when(allowed > 1):
+        affordable = minimum(
+            SCRATCH_BYTES // (panels + (1 + parts.get()) * part + 1), ROOM_BYTES // (room + 1)
         )
-        panels, part = (0, part + stash) if variant.split else (stash, 0)
-    else:
-        panel = (
-            _lines(slice_bytes * variant.lanes) | LINE
-        )  # an odd count of lines spreads them over cache sets
-        panels = tiles * len(variant.panels) * panel
-    affordable = min(SCRATCH_BYTES // (panels + (1 + parts) * part + 1), ROOM_BYTES // (room + 1))
-    threads = max(1, min(threads, MOST_THREADS, blocks * parts, affordable))
-    shared = blocks * parts * part
-    team = parts > 1 and blocks < 4 * threads and blocks % threads != 0 and shared <= SCRATCH_BYTES // 4
-    scratch = panels + room + part * (1 if team else 1 + parts)
-    workspace = threads * scratch + team * shared + LINE if team or scratch > STACK_BYTES else 0
-    batch = max(1, min(TASK_BYTES * blocks // plan.bytes, blocks // (8 * threads))) if threads > 1 else blocks
+        threads = maximum(minimum(minimum(allowed, blocks * parts.get()), affordable), 1)
+        uneven = (parts.get() > 1) & (blocks < 4 * threads) & (blocks % threads != 0)
+        batch = maximum(minimum(TASK_BYTES * blocks // plan.bytes, blocks // (8 * threads)), 1)
+        sharing.set((threads, uneven & (shared <= SCRATCH_BYTES // 4), select(threads > 1, batch, blocks)))
+    threads, team, batch = sharing.get()
+    scratch = panels + room + part * select(team, 1, 1 + parts.get())
 
-    division = plan.n, width, layers, tile_width, blocks, batch, pieces, parts, team, threads
-    numbers = [*Geometry(*division, panel, panels, panels + room, part, scratch, len(outer))]
-    for size, strides in (across, layer, *plan.along[: -1 - variant.depth : -1]):
-        numbers += [size, *strides]
-    for row in reversed(outer):
-        numbers += row
-    return np.array(numbers, np.int64), threads, workspace
+    division = (
+        plan.n,
+        width,
+        layers,
+        tile_width,
+        blocks,
+        batch,
+        pieces,
+        parts.get(),
+        team.to("int64"),
+        threads,
+    )
+    for field, value in enumerate(Geometry(*division, panel, panels, panels + room, part, scratch, rank)):
+        (table + 8 * field).store(value)
+    workspace = threads * scratch + select(team, shared, 0) + LINE
+    return threads, select(team | (scratch > STACK_BYTES), workspace, 0)

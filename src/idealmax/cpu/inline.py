@@ -2,18 +2,63 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+from numba.np.numpy_support import as_dtype
 
 from idealmax.cpu.kernel import Kernel
 from idealmax.cpu.pairs import INF
 from idealmax.cpu.simd import Format, Pointer, Value, constant, maximum, stack, target, when
-from idealmax.cpu.simd.entry import Strided, as_slice_intrinsic
+from idealmax.cpu.simd.values import emitting
 from idealmax.cpu.tiles.rows import Rows
 from idealmax.cpu.tiles.tile import Block
 from idealmax.cpu.tiles.view import View
 from idealmax.cpu.variant import Geometry, Operand, Variant
 from idealmax.rules.dtypes import result_type
+from idealmax.rules.loading import busy
+
+
+class Strided(NamedTuple):
+    """A 1-D array. `stride` is None if it is contiguous."""
+
+    format: Format
+    address: Pointer
+    n: Value
+    stride: Value | None
+
+
+def _as_intrinsic(body: Callable[[Strided, Strided | None, Value | None], Value]) -> Any:
+    """A function of a 1-D array, another or None, and a number or None, for Numba code to call."""
+
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: list[ir.Value]) -> Any:
+        def adopt(kind: Any, node: ir.Value) -> Any:
+            if isinstance(kind, types.NoneType):
+                return None
+            if not isinstance(kind, types.Array):
+                return Value(context.cast(builder, node, kind, types.float64), "float64")
+            array, dtype = context.make_array(kind)(context, builder, node), as_dtype(kind.dtype)
+            stride = None if kind.is_contig else Value(builder.extract_value(array.strides, 0), "int64")
+            return Strided(
+                Format(dtype.name, dtype.itemsize), Pointer(array.data), Value(array.nitems, "int64"), stride
+            )
+
+        triple, _, features = context.codegen().magic_tuple()  # Numba's own settings choose its processor
+        with busy, emitting(builder):
+            ours, target.TARGET = target.TARGET, target.describe(triple, features)
+            try:
+                return body(*map(adopt, signature.args, arguments)).node
+            finally:
+                target.TARGET = ours
+
+    def typed(_typing: Any, x: Any, y: Any, number: Any) -> Any:
+        return (types.float32 if x.dtype == types.float32 else types.float64)(x, y, number), generate
+
+    return intrinsic(typed)
 
 
 class _Clamped(View):
@@ -47,7 +92,7 @@ def on_slice(kernel: type[Kernel]) -> Any:
             _run(whole, kind, lanes, arguments, View)
         return result.load(kind)
 
-    return as_slice_intrinsic(body)
+    return _as_intrinsic(body)
 
 
 def _run(

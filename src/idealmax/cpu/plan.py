@@ -1,26 +1,16 @@
-"""Choose the kernel variant for a call.
+"""Compiled code that chooses the kernel variant for a call.
 
 Nothing here knows the thread count, and for contiguous rows only their length decides what shapes the bits.
 """
 
 from __future__ import annotations
 
-from functools import lru_cache
-from itertools import pairwise
-from math import prod
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
-from idealmax.cpu.dimensions import Dimension, broadcast_strides, joins, merged
-from idealmax.cpu.kernel import Kernel
-from idealmax.cpu.simd import Format, target
-from idealmax.cpu.tiles.rows import stash_output
+from idealmax.cpu.dimensions import Dimension, Dimensions
+from idealmax.cpu.simd import Value, Variable, loop, maximum, minimum, select, target, when, word
 from idealmax.cpu.tiles.tile import UNROLL
-from idealmax.cpu.variant import Access, Layout, Operand, Role, Variant
-from idealmax.rules.numpy_types import name_of
-from idealmax.rules.scores import Scores
+from idealmax.cpu.variant import LAYOUTS, Choice, Traits
 
 SHORT_VECTORS = 8
 """Slices of up to this many vectors are transposed; longer ones are faster walked as they lie."""
@@ -30,101 +20,94 @@ ROW_PIECE = 16384
 """Longer rows are split, so that a piece stays in the second-level cache between its passes."""
 COLUMN_PIECE = 4096
 """Longer columns are split, so that a block's panels stay small."""
+LONGEST_COLUMN = 2**18
+"""A kernel that cannot split takes fewer columns at a time instead, and gathers those longer than this."""
 LONGEST_STASH = 2**18
 """The most exponentials that a row keeps in scratch, where its output cannot hold them."""
 
+ROWS, SHORT, COLUMNS = map(LAYOUTS.index, ("rows", "short", "columns"))
+
 
 class Plan(NamedTuple):
-    """How a kernel runs on arrays with given shapes, strides and types. It keeps none of them."""
+    """How a kernel runs on operands with a given shape and strides."""
 
-    variant: Variant
-    outer: list[Dimension]
-    along: list[Dimension]
-    place: int
+    traits: Traits[Value]
+    choice: Choice[Value]
+    outer: Dimensions
+    along: Dimensions
+    place: Value
     """The outer dimension that blocks run across."""
-    n: int
-    bytes: int
-    """Of all entries, in the type that the kernel computes in."""
+
+    @property
+    def n(self) -> Value:
+        return self.along.entries
+
+    @property
+    def across(self) -> Dimension:
+        return self.outer.items[self.place]
+
+    @property
+    def bytes(self) -> Value:
+        """Of all entries, in the type that the kernel computes in."""
+        return self.outer.entries * self.n * self.traits.itemsize
 
 
-def make_plan(
-    kernel: type[Kernel], flags: tuple[str, ...], scores: Scores, arrays: dict[str, NDArray[Any]]
-) -> Plan:
-    x, axes = scores.x, scores.axes
-    roles = [kernel.role(name) for name in arrays]
-    strides = [
-        _strides(array, role, x.ndim, axes) for array, role in zip(arrays.values(), roles, strict=True)
-    ]
-    outer, along = merged(x, [a for a in range(x.ndim) if a not in axes], strides), merged(x, axes, strides)
-    n, kind = prod([dimension.size for dimension in along]), "float64" if kernel.in_float64 else scores.work
-    itemsize = 8 if kind == "float64" else 4
-    native = target.TARGET.vector_bytes // itemsize
+def make_plan(traits: Traits[Value], itemsizes: Value, outer: Dimensions, along: Dimensions) -> Plan:
+    """`itemsizes` has a lane for each operand."""
+    n, wide = along.entries, traits.itemsize == 8
+    native = select(wide, word(target.TARGET.vector_bytes // 8), target.TARGET.vector_bytes // 4)
+    layout, place = _layout(traits, outer, along, native)
+    across, rows = outer.items[place], layout == ROWS
+    lanes = _lanes(traits, layout, across.size, n, native)
+    group = select(lanes >= native, select(wide, word(2), 4), (UNROLL * native) >> lanes.highest_bit())
+    lanes, group = select(rows, native, lanes), select(rows, 1, minimum(group, _power_within(n)))
 
-    layout, place = _layout(kernel, outer, along, n, native)
-    across, lanes, group = outer[place], native, 1
-    if layout != "rows":  # two registers of slices keep the arithmetic between passes from stalling
-        lanes = min(2 * native, max(_power_within(across.size), native * (layout == "short")))
-        group = min(16 // itemsize if lanes >= native else UNROLL * native // lanes, _power_within(n))
-    operands = []
-    for index, (name, array) in enumerate(arrays.items()):
-        nested = len(along) > 1 and not all(joins(*pair, index) for pair in pairwise(along))
-        steps = (
-            across.strides[index] if across.size > 1 else None,
-            None if nested else along[-1].strides[index],
-        )
-        access = _access(layout, roles[index], array.itemsize, *steps)
-        operands.append(Operand(name, _format(array.dtype), roles[index], access, nested))
+    nested = Variable(word(0))
+    for number in loop(1, along.rank):
+        nested.set(nested.get() | along.items[number - 1].unjoined(along.items[number]))
 
-    split = kernel.splits and n > (ROW_PIECE if layout == "rows" else COLUMN_PIECE)
-    row_has_place = n <= LONGEST_STASH or stash_output(operands, kind) is not None
-    stashes = kernel.stashes and (row_has_place if layout == "rows" else not split)
-    depth = len(along) if any([operand.nested for operand in operands]) else 1  # noqa: C419
-    types = scores.reciprocal, scores.work, kind, scores.result
-    variant = Variant(kernel, flags, *types, layout, lanes, group, split, stashes, depth, tuple(operands))
-    return Plan(variant, outer, along, place, n, x.size * itemsize)
+    def stepping(by_across: Value, step: Value | int) -> Value:
+        """The operands with that stride from slice to slice, or else from entry to entry."""
+        across_bits = select(across.size > 1, (across.strides == step).flags(), 0)
+        return select(by_across, across_bits, (along.innermost.strides == step).flags() & ~nested.get())
+
+    zero = stepping(~rows, 0) & traits.reads
+    unit = stepping(layout == COLUMNS, itemsizes) & (traits.reads | traits.writes) & ~zero
+    split = (traits.splits != 0) & (n > select(rows, word(ROW_PIECE), COLUMN_PIECE))
+    has_place = select(rows, (n <= LONGEST_STASH) | (unit & traits.holders != 0), ~split)
+    stashes, depth = traits.stashes & has_place.to("int64"), select(nested.get() != 0, along.rank, 1)
+    choice = Choice(layout, lanes, group, split.to("int64"), stashes, depth, unit, zero, nested.get())
+    return Plan(traits, choice, outer, along, place)
 
 
 def _layout(
-    kernel: type[Kernel], outer: list[Dimension], along: list[Dimension], n: int, native: int
-) -> tuple[Layout, int]:
-    innermost, last = outer[-1], len(outer) - 1
-    interleaved = innermost.size > 1 and 0 < abs(innermost.strides[0]) < abs(along[-1].strides[0])
-    if n > kernel.longest_panel:
-        return "rows", last
-    if n > SHORT_VECTORS * native:
-        return "columns" if interleaved and (kernel.splits or n <= COLUMN_PIECE) else "rows", last
-    widest = max(range(len(outer)), key=lambda place: outer[place].size)
-    spare = -innermost.size % min(2 * native, _power_within(innermost.size))
-    wasteful = (
-        2 * spare > innermost.size and n * innermost.size <= GATHERED and outer[widest].size > 8 * native
-    )
-    if innermost.size >= native and not wasteful:
-        return "columns" if interleaved else "short", last
-    return "short", widest
+    traits: Traits[Value], outer: Dimensions, along: Dimensions, native: Value
+) -> tuple[Value, Value]:
+    """The layout, and the outer dimension that its tiles run across."""
+    n, (size, strides), last = along.entries, outer.innermost, outer.rank - 1
+    step = abs(strides.lane(0))
+    interleaved = (size > 1) & (step > 0) & (step < abs(along.innermost.strides.lane(0)))
+    in_panels = n <= traits.longest_panel
+    columns = in_panels & interleaved & ((traits.splits != 0) | (n <= LONGEST_COLUMN))
+    chosen = Variable((select(columns, word(COLUMNS), ROWS), last))
+    with when(in_panels & (n <= SHORT_VECTORS * native)):
+        widest = Variable(word(0))
+        for place in loop(1, outer.rank):
+            widest.set(select(outer.items[place].size > outer.items[widest.get()].size, place, widest.get()))
+        spare = -size & (minimum(2 * native, _power_within(size)) - 1)
+        wasteful = (2 * spare > size) & (n * size <= GATHERED) & (outer.items[widest.get()].size > 8 * native)
+        fills = (size >= native) & ~wasteful
+        chosen.set((select(fills & interleaved, word(COLUMNS), SHORT), select(fills, last, widest.get())))
+    return chosen.get()
 
 
-def _access(layout: Layout, role: Role, itemsize: int, across: int | None, along: int | None) -> Access:
-    if role == "read" and (along if layout == "rows" else across) == 0:
-        return "zero"
-    if role in ("read", "write") and (across if layout == "columns" else along) == itemsize:
-        return "unit"
-    return "strided"
+def _lanes(traits: Traits[Value], layout: Value, slices: Value, n: Value, native: Value) -> Value:
+    """Of a panel. Two registers of slices keep the arithmetic between passes from stalling."""
+    lanes = Variable(minimum(2 * native, maximum(_power_within(slices), select(layout == SHORT, native, 0))))
+    with when((traits.splits == 0) & (n > COLUMN_PIECE)):
+        lanes.set(minimum(lanes.get(), _power_within(maximum(4 * native * COLUMN_PIECE // n, 2))))
+    return lanes.get()
 
 
-def _power_within(size: int) -> int:
-    return 1 << (size.bit_length() - 1)
-
-
-@lru_cache(maxsize=64)
-def _format(dtype: np.dtype[Any]) -> Format:
-    return Format(name_of(dtype), dtype.itemsize, not dtype.isnative)
-
-
-def _strides(array: NDArray[Any], role: Role, ndim: int, axes: tuple[int, ...]) -> list[int]:
-    """An operand's strides against x's axes. A per-slice operand may lack the reduced ones."""
-    if role != "slice" or array.ndim == ndim:
-        return broadcast_strides(array, ndim)
-    strides = broadcast_strides(array, ndim - len(axes))
-    for axis in axes:
-        strides.insert(axis, 0)
-    return strides
+def _power_within(size: Value) -> Value:
+    return word(1) << size.highest_bit()

@@ -1,4 +1,4 @@
-"""What a plan tells a kernel: a `Variant` when it is compiled, and a `Geometry` each time that it runs."""
+"""What a plan tells a kernel: a `Variant` when it is compiled, and a `Geometry` each time it runs."""
 
 from __future__ import annotations
 
@@ -21,8 +21,12 @@ STACK_BYTES = 32 * 1024
 STATE_BYTES = 128
 """Room for one slice's mergeable state."""
 
-HEADER = 3
-"""The geometry, the threads' board and the workspace are the first of a kernel's two tuples of arrays."""
+PIECE_STEP = 64
+"""Pieces begin at multiples of this, so that no two threads write to one cache line of an aligned row."""
+
+MOST_AXES, MOST_OPERANDS = 64, 16
+ROW_WORDS = MOST_OPERANDS + 2
+LAYOUTS: tuple[Layout, ...] = ("rows", "short", "columns")
 
 
 class Operand(NamedTuple):
@@ -78,13 +82,43 @@ class Variant(NamedTuple):
 N = TypeVar("N")
 
 
-class Geometry(NamedTuple, Generic[N]):
-    """The head of an int64 array. After it come, with `c` one more than there are operands:
+class Traits(NamedTuple, Generic[N]):
+    """What a plan needs to know of a kernel and its operands, as int64s. A set of operands has a bit each."""
 
-    - `2 + depth` rows of `c`: a size, then each operand's stride in bytes. The first row is the dimension
-      that a block runs across, the second that of its layers; the others make up a slice, innermost first.
-    - `rank` rows of `c + 1` for the dimensions that number the blocks, innermost first: a size, the strides,
-      and 1 if it is the dimension that is cut into blocks.
+    itemsize: N
+    """Of the type that the kernel computes in."""
+    splits: N
+    longest_panel: N
+    stashes: N
+    one_row: N
+    panels: N
+    reads: N
+    writes: N
+    holders: N
+    """The outputs whose type can hold working values until they are written."""
+
+
+class Choice(NamedTuple, Generic[N]):
+    """The part of a `Variant` that follows from the shape and strides, as int64s."""
+
+    layout: N
+    lanes: N
+    group: N
+    split: N
+    stashes: N
+    depth: N
+    unit: N
+    """This and the next two have a bit for each operand."""
+    zero: N
+    nested: N
+
+
+class Geometry(NamedTuple, Generic[N]):
+    """The head of an int64 array. Then come rows of `ROW_WORDS`: a size, and each operand's stride in bytes.
+
+    - The first row is the dimension that a block runs across, and the second that of its layers.
+    - The next `depth` make up a slice, innermost first.
+    - The last `rank` number the blocks, innermost first. Each ends in 1 if it is the one cut into blocks.
     """
 
     n: N

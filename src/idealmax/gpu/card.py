@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 from functools import cache
-from importlib import import_module
 from shutil import which
 
 import torch
+
+from idealmax.rules.loading import load
 
 _OLDEST_TRITON = (3, 6)
 
@@ -24,7 +25,7 @@ def obstacle(device: torch.device) -> str | None:
 
 def triton_obstacle() -> str | None:
     try:
-        triton = import_module("triton")
+        triton = load("triton")
     except ImportError as error:
         return f"Triton cannot be imported: {error}"
     if tuple(map(int, triton.__version__.split(".")[:2])) < _OLDEST_TRITON:

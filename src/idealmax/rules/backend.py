@@ -2,17 +2,12 @@
 
 from __future__ import annotations
 
-from contextvars import ContextVar
-from typing import Any, Protocol
+from typing import Protocol
 
 from idealmax.rules.scores import Array, Scores
 
 ORDINARY_SCALES = (2.0**-30, 2.0**30)
 """A θ or temperature in this range needs no care: its two-part product with log2(e) is within float32's."""
-
-LAUNCHES: ContextVar[list[Any] | None] = ContextVar("launches", default=None)
-"""If this holds a list, the compiled backend adds each launch to it: a function that repeats it on a tuple
-of like arrays, those arrays by name, and the names of the ones that are constants."""
 
 
 class Backend(Protocol):

@@ -14,7 +14,31 @@ def _default() -> int:
         first = os.environ.get(variable, "").split(",")[0].strip()  # OpenMP lists a count per nesting level
         if first.isdecimal() and int(first) > 0:
             return int(first)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min([cpus, *cpu_quotas("/proc/self/cgroup", "/sys/fs/cgroup")])
+
+
+def cpu_quotas(membership: str, root: str) -> Iterator[int]:
+    """The CPUs' worth of time that each Linux control group around this process allows, rounded up."""
+    for line in _words(membership):
+        _, controllers, group = line.split(":", 2) if line.count(":") > 1 else ("", "none", "")
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)  # version 1 or 2
+        parts = group.rstrip("/").split("/")
+        for depth in range(len(parts)):
+            folder = os.path.join(root, controllers, *parts[1 : depth + 1])
+            numbers = [word for name in files for word in _words(os.path.join(folder, name))]
+            if len(numbers) == 2 and numbers[0].isdecimal():  # no quota is "max" or −1
+                yield -(-int(numbers[0]) // int(numbers[1]))
+
+
+def _words(path: str) -> list[str]:
+    try:
+        with open(path, encoding="utf-8", errors="replace") as file:
+            return file.read().split()
+    except OSError:
+        return []
 
 
 _count = _default()
@@ -26,7 +50,8 @@ CAP: ContextVar[int] = ContextVar("idealmax_thread_cap", default=2**31)
 def get_num_threads() -> int:
     """The most threads that one call uses, the caller's included.
 
-    The default is `IDEALMAX_NUM_THREADS`, else `OMP_NUM_THREADS`, else the CPUs that the process may use.
+    The default is `IDEALMAX_NUM_THREADS`, else `OMP_NUM_THREADS`, else the CPUs that the process may use,
+    by its affinity and its container's quota.
     """
     return _count
 

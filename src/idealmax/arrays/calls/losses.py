@@ -6,7 +6,7 @@ from math import prod
 from typing import Any
 
 from idealmax.arrays.calls import operands
-from idealmax.arrays.library import Library, by_layout
+from idealmax.arrays.library import Library
 from idealmax.rules import arguments
 from idealmax.rules.dtypes import FLOATS, as_float, working_type
 from idealmax.rules.scores import Array, Scores
@@ -23,22 +23,6 @@ def _index(library: Library, scores: Scores, index: Any) -> Array:
         arguments.check_range("index", *extremes, n, _LENGTH)
     index = operands.per_slice(library, scores, "index", index, "int64")
     return index if extremes else library.xp.where(index < 0, n, index)  # unchecked: n gives NaN
-
-
-@by_layout
-def class_losses(library: Library, scores: Scores, name: str, index: Array) -> Array:
-    """`−logp` at indices that are known to be in range."""
-    index = operands.per_slice(library, scores, name, index, "int64")
-    return library.backend(scores).cross_entropy(scores, index, None, 0.0)
-
-
-@by_layout
-def class_gradients(
-    library: Library, scores: Scores, name: str, index: Array, dy: Array
-) -> tuple[Array, Array]:
-    """The same losses and their gradient, for a 0-d `dy`."""
-    index = operands.per_slice(library, scores, name, index, "int64")
-    return library.backend(scores).grad_cross_entropy(scores, dy, index, None, 0.0)
 
 
 def log_prob(library: Library, scores: Scores, index: Any) -> Array:
@@ -162,13 +146,11 @@ def _pair(library: Library, scores: Scores, y: Any, promote: bool) -> tuple[Scor
     return scores, scores._replace(x=y)
 
 
-@by_layout
 def kl_divergence(library: Library, scores: Scores, y: Any, promote: bool) -> Array:
     scores, other = _pair(library, scores, y, promote)
     return library.backend(scores).kl_divergence(scores, other)
 
 
-@by_layout
 def grad_kl_divergence(library: Library, scores: Scores, dy: Any, y: Any, promote: bool, wrt: str) -> Array:
     arguments.check_choice("wrt", wrt, ("x", "y"))
     if wrt == "y":

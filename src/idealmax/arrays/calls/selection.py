@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from idealmax.arrays.calls import operands
-from idealmax.arrays.library import Library, by_layout
+from idealmax.arrays.library import Library
 from idealmax.rules import arguments
 from idealmax.rules.scores import Array, Scores
 
@@ -21,7 +21,6 @@ class TopK(NamedTuple):
     indices: Array
 
 
-@by_layout
 def top_k(library: Library, scores: Scores, k: Any, log: bool) -> TopK:
     k = arguments.top_count(k, arguments.slice_length(scores))
     return TopK(*library.backend(scores).top_k(scores, k, bool(log)))

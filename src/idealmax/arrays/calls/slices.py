@@ -5,18 +5,16 @@ from __future__ import annotations
 from typing import Any
 
 from idealmax.arrays.calls import operands
-from idealmax.arrays.library import Library, by_layout
+from idealmax.arrays.library import Library
 from idealmax.rules.arguments import check_shape, slice_length
 from idealmax.rules.scores import Array, Scores
 
 
-@by_layout
 def unary(library: Library, scores: Scores, name: str) -> Array:
     """entropy, sparsemax or entmax15."""
     return getattr(library.backend(scores), name)(scores)
 
 
-@by_layout
 def grad_from_result(library: Library, scores: Scores, name: str, dy: Any) -> Array:
     """A gradient for which `scores.x` is the forward result, so that the bias is already in it."""
     if scores.bias is not None:
@@ -30,7 +28,6 @@ def grad_jacobian(library: Library, scores: Scores) -> Array:
     return library.backend(scores).grad_jacobian(scores._replace(bias=None))
 
 
-@by_layout
 def grad_logsumexp(library: Library, scores: Scores, dy: Any, keepdims: bool) -> Array:
     if keepdims and (dy := operands.reals(library, scores, "dy", dy)).ndim:
         check_shape("dy", dy.shape, operands.slices(scores, True), operands.PER_SLICE)
@@ -38,12 +35,10 @@ def grad_logsumexp(library: Library, scores: Scores, dy: Any, keepdims: bool) ->
     return library.backend(scores).grad_logsumexp(scores, operands.per_slice_dy(library, scores, dy))
 
 
-@by_layout
 def grad_entropy(library: Library, scores: Scores, dy: Any) -> Array:
     return library.backend(scores).grad_entropy(scores, operands.per_slice_dy(library, scores, dy))
 
 
-@by_layout
 def logcumsumexp(library: Library, scores: Scores) -> Array:
     slice_length(scores)
     return library.backend(scores).logcumsumexp(scores)

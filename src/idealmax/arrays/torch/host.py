@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cache
-from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -14,10 +13,10 @@ from torch import Tensor, bfloat16, from_numpy, get_num_threads
 from torch._C import _to_dlpack
 
 from idealmax.arrays import dispatch, shortcuts
-from idealmax.arrays.replay import REPLAY
 from idealmax.arrays.torch.tensors import other_device, type_name
 from idealmax.rules.axes import Axis
 from idealmax.rules.dtypes import as_float
+from idealmax.rules.loading import load
 from idealmax.rules.scores import Options
 from idealmax.rules.thread_count import CAP
 
@@ -40,7 +39,7 @@ class _Loan:
 @cache
 def _bfloat16() -> np.dtype[Any]:
     try:
-        return np.dtype(import_module("ml_dtypes").bfloat16)
+        return np.dtype(load("ml_dtypes").bfloat16)
     except ModuleNotFoundError:
         raise ModuleNotFoundError(
             "bfloat16 on the CPU needs ml_dtypes: pip install 'idealmax[torch]'"
@@ -118,7 +117,7 @@ def plain(name: str, x: Tensor, axis: Axis) -> Any:
     loan.tensor = x
     if (array := from_dlpack(loan)).size >= _THREADED:
         return capped(shortcuts.plain, name, array, axis)
-    result = REPLAY[0]((shortcuts.unadorned, name, array, axis))
+    result = shortcuts.plain(name, array, axis)
     return from_numpy(result) if type(result) is ndarray else as_tensor(result)
 
 

@@ -1,37 +1,25 @@
-"""The core functions on NumPy arrays: allocate the results and launch the kernel."""
+"""The core functions."""
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
-from numpy.typing import NDArray
-
-from idealmax.cpu.calls.results import finished, like_x, per_slice
+from idealmax.cpu.declared import Declared, Given, Launch, New
+from idealmax.cpu.front.recipe import Fit
 from idealmax.cpu.kernel import Kernel
 from idealmax.cpu.kernels.core import LogSoftmax, LogSumExp, Softmax
-from idealmax.cpu.launch import launch
-from idealmax.rules.scores import Scores
 
 
-def _normalise(kernel: type[Kernel], scores: Scores, with_logsumexp: bool, out: NDArray[Any] | None) -> Any:
-    y = like_x(scores) if out is None else out
-    if not with_logsumexp:
-        launch(kernel, scores, {"y": y})
-        return y
-    total = per_slice(scores)
-    launch(kernel, scores, {"y": y, "result": total})
-    return y, finished(total)
+def _normalise(kernel: type[Kernel], return_logsumexp: bool, out: Any = None) -> Launch:
+    results: dict[str, Given | New] = {"y": New(Fit.ENTRIES, out=1)}
+    return Launch(kernel, results | {"result": New(Fit.SLICES)} if return_logsumexp else results)
 
 
-def softmax(scores: Scores, return_logsumexp: bool, out: NDArray[Any] | None = None) -> Any:
-    return _normalise(Softmax, scores, return_logsumexp, out)
+softmax = Declared(partial(_normalise, Softmax))
+log_softmax = Declared(partial(_normalise, LogSoftmax))
 
 
-def log_softmax(scores: Scores, return_logsumexp: bool, out: NDArray[Any] | None = None) -> Any:
-    return _normalise(LogSoftmax, scores, return_logsumexp, out)
-
-
-def logsumexp(scores: Scores, keepdims: bool, out: NDArray[Any] | None = None) -> Any:
-    total = per_slice(scores, None, keepdims) if out is None else out
-    launch(LogSumExp, scores, {"result": total})
-    return finished(total)
+@Declared
+def logsumexp(keepdims: bool, out: Any = None) -> Launch:
+    return Launch(LogSumExp, {"result": New(Fit.KEPT if keepdims else Fit.SLICES, out=1)})

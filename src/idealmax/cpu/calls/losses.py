@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from idealmax.cpu.calls.results import Array, along_axis, finished, like_x, per_slice
+from idealmax.cpu.declared import Declared, Given, Launch, New
+from idealmax.cpu.front.recipe import Fit, Source
 from idealmax.cpu.kernels.cross_entropy import CrossEntropy, CrossEntropyGradient, IndexGradient
 from idealmax.cpu.kernels.entropy import Divergence, Entropy, Peaks
 from idealmax.cpu.launch import Arrays, launch
@@ -31,6 +33,23 @@ def _loss(
     return finished(loss), arrays["y"]
 
 
+_INDEX = Given(0, Fit.SLICES, Source.INDEX)
+
+
+@Declared
+def class_losses(index: Array) -> Launch:
+    """`cross_entropy` with no weights, smoothing or ignored target, where the result's type is the work's."""
+    return Launch(CrossEntropy, {"index": _INDEX, "result": New(Fit.SLICES)}, one_axis=True)
+
+
+@Declared
+def class_gradients(index: Array, dy: Array) -> Launch:
+    results: dict[str, Given | New] = {"result": New(Fit.SLICES), "y": New(Fit.ENTRIES)}
+    return Launch(
+        IndexGradient, {"index": _INDEX, "seed": Given(1, Fit.CHECKED_SLICES), **results}, one_axis=True
+    )
+
+
 def cross_entropy(scores: Scores, target: Array, weight: Array | None, smoothing: float) -> Any:
     return _loss(scores, {"index": target}, weight, smoothing)
 
@@ -51,14 +70,22 @@ def grad_soft_cross_entropy(
     return _loss(scores, {"target": target}, weight, smoothing, np.asarray(dy))
 
 
-def entropy(scores: Scores) -> Any:
-    launch(Entropy, scores, {"result": (result := per_slice(scores))})
-    return finished(result)
+@Declared
+def entropy() -> Launch:
+    return Launch(Entropy, {"result": New(Fit.SLICES)})
 
 
-def grad_entropy(scores: Scores, dy: Array) -> Array:
-    launch(Entropy, scores, {"seed": dy, "y": (dx := like_x(scores))})
-    return dx
+@Declared
+def grad_entropy(dy: Array) -> Launch:
+    return Launch(Entropy, {"seed": Given(0, Fit.SLICES), "y": New(Fit.ENTRIES)})
+
+
+@Declared
+def divergence(y: Array) -> Launch:
+    """`kl_divergence` of slices that are not split."""
+    return Launch(
+        Divergence, {"other": Given(0, Fit.BROADCAST), "result": New(Fit.SLICES)}, most=COLUMN_PIECE
+    )
 
 
 def _compare(scores: Scores, other: Scores, arrays: Arrays, *flags: str) -> None:

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from idealmax.cpu.calls.results import Array, like_x
+from idealmax.cpu.declared import Declared, Given, Launch, New
+from idealmax.cpu.front.recipe import Fit
 from idealmax.cpu.kernel import Kernel
 from idealmax.cpu.kernels import gradients
 from idealmax.cpu.kernels.cumulative import LogCumSumExp, LogCumSumExpGradient
@@ -17,42 +20,28 @@ from idealmax.rules.numpy_types import named
 from idealmax.rules.scores import Scores
 
 
-def _map(kernel: type[Kernel], scores: Scores, **arrays: Array) -> Array:
-    y = arrays["y"] = like_x(scores)
-    launch(kernel, scores, arrays)
-    return y
+def _like_x(kernel: type[Kernel], one_axis: bool = False) -> Declared:
+    return Declared(lambda: Launch(kernel, {"y": New(Fit.ENTRIES)}, one_axis=one_axis))
 
 
-def sparsemax(scores: Scores) -> Array:
-    return _map(Sparsemax, scores)
+def _from_result(kernel: type[Kernel], dy: Array) -> Launch:
+    return Launch(kernel, {"dy": Given(0, Fit.ENTRIES), "y": New(Fit.ENTRIES)}, takes_bias=False)
 
 
-def entmax15(scores: Scores) -> Array:
-    return _map(Entmax15, scores)
+sparsemax, entmax15, logcumsumexp = (
+    _like_x(Sparsemax),
+    _like_x(Entmax15),
+    _like_x(LogCumSumExp, one_axis=True),
+)
+grad_softmax = Declared(partial(_from_result, gradients.SoftmaxGradient))
+grad_log_softmax = Declared(partial(_from_result, gradients.LogSoftmaxGradient))
+grad_sparsemax = Declared(partial(_from_result, gradients.SparsemaxGradient))
+grad_entmax15 = Declared(partial(_from_result, gradients.Entmax15Gradient))
 
 
-def logcumsumexp(scores: Scores) -> Array:
-    return _map(LogCumSumExp, scores)
-
-
-def grad_logsumexp(scores: Scores, dy: Array) -> Array:
-    return _map(gradients.LogSumExpGradient, scores, seed=dy)
-
-
-def grad_softmax(scores: Scores, dy: Array) -> Array:
-    return _map(gradients.SoftmaxGradient, scores, dy=dy)
-
-
-def grad_log_softmax(scores: Scores, dy: Array) -> Array:
-    return _map(gradients.LogSoftmaxGradient, scores, dy=dy)
-
-
-def grad_sparsemax(scores: Scores, dy: Array) -> Array:
-    return _map(gradients.SparsemaxGradient, scores, dy=dy)
-
-
-def grad_entmax15(scores: Scores, dy: Array) -> Array:
-    return _map(gradients.Entmax15Gradient, scores, dy=dy)
+@Declared
+def grad_logsumexp(dy: Array) -> Launch:
+    return Launch(gradients.LogSumExpGradient, {"seed": Given(0, Fit.SLICES), "y": New(Fit.ENTRIES)})
 
 
 def grad_logcumsumexp(scores: Scores, dy: Array) -> Array:

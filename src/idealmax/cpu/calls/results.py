@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from idealmax.cpu.front.arguments import CACHED_RESULTS
 from idealmax.rules.arguments import shape_with_length
 from idealmax.rules.axes import per_slice_shape
 from idealmax.rules.numpy_types import named
 from idealmax.rules.scores import Scores
 
 Array = NDArray[Any]
-_CACHED_RESULTS = 8192
-"""Fewer stay in the first-level cache in whatever order they are written."""
 
 
 def like_x(scores: Scores) -> Array:
@@ -26,7 +25,7 @@ def like_x(scores: Scores) -> Array:
 def per_slice(scores: Scores, dtype: str | None = None, keepdims: bool = False) -> Array:
     """A large one follows x's order in memory, as NumPy's sums do, so that it is written in runs."""
     x, shape = scores.x, per_slice_shape(scores.x.shape, scores.axes, keepdims)
-    if prod(shape) < _CACHED_RESULTS:
+    if prod(shape) < CACHED_RESULTS:
         return np.empty(shape, named(dtype or scores.result))
     first = slice(1) if keepdims else 0
     like = x[tuple(first if axis in scores.axes else slice(None) for axis in range(x.ndim))]

@@ -6,6 +6,8 @@ import numpy as np
 
 from idealmax.cpu.calls.maps import grad_logsumexp
 from idealmax.cpu.calls.results import Array, with_length
+from idealmax.cpu.declared import Declared, Given, Launch, New
+from idealmax.cpu.front.recipe import Fit, Source
 from idealmax.cpu.kernels.candidates import Candidates
 from idealmax.cpu.kernels.draw import table_bytes
 from idealmax.cpu.kernels.heap import Heap
@@ -30,9 +32,18 @@ def _top_k(scores: Scores, k: int, log: bool, arrays: Arrays) -> Arrays:
     return arrays
 
 
-def top_k(scores: Scores, k: int, log: bool) -> tuple[Array, Array]:
+def _top_k_of_many(scores: Scores, k: int, log: bool) -> tuple[Array, Array]:
     arrays = _top_k(scores, k, log, {})
     return arrays["values"], arrays["indices"]
+
+
+def _top_k_of_few(k: int, log: bool) -> Launch:
+    results: dict[str, Given | New] = {"values": New(Fit.COUNTED), "indices": New(Fit.COUNTED, "int64")}
+    operands = {"k": Given(0, Fit.CHECKED, Source.COUNT), **results}
+    return Launch(TopK, operands, ("log",) * bool(log), one_axis=True, most=MOST_PASSED)
+
+
+top_k = Declared(_top_k_of_few, otherwise=_top_k_of_many)
 
 
 @np.errstate(all="ignore")

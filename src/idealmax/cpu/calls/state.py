@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-from idealmax.cpu.calls.results import Array, finished, like_x, per_slice
+from idealmax.cpu.calls.results import Array, like_x, per_slice
+from idealmax.cpu.declared import Declared, Given, Launch, New
+from idealmax.cpu.front.recipe import Fit
 from idealmax.cpu.kernels.state import LogSoftmaxGiven, SoftmaxGiven, Summary
 from idealmax.cpu.kernels.weighted import WeightedLogSumExp
 from idealmax.cpu.launch import launch
@@ -23,7 +23,7 @@ def normalise_chunk(scores: Scores, peak: Array, rest: Array, log: bool, out: Ar
     return y
 
 
-def weighted_logsumexp(scores: Scores, b: Array, keepdims: bool, return_sign: bool) -> Any:
-    results = {name: per_slice(scores, None, keepdims) for name in ("result", "sign")[: 1 + return_sign]}
-    launch(WeightedLogSumExp, scores, {"b": b} | results)
-    return tuple(map(finished, results.values())) if return_sign else finished(results["result"])
+@Declared
+def weighted_logsumexp(b: Array, keepdims: bool, return_sign: bool) -> Launch:
+    results = dict.fromkeys(("result", "sign")[: 1 + return_sign], New(Fit.KEPT if keepdims else Fit.SLICES))
+    return Launch(WeightedLogSumExp, {"b": Given(0, Fit.BROADCAST), **results})

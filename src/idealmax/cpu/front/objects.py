@@ -2,69 +2,87 @@
 
 from __future__ import annotations
 
-import ctypes
-from functools import cache
-from typing import Any
+from typing import NamedTuple
 
-import numpy as np
-from numpy._core._multiarray_umath import _ARRAY_API  # type: ignore[import-not-found]
+from idealmax.cpu.simd import Pointer, Value, call_c, stack
 
-from idealmax.cpu.simd import Pointer, Value, Variable, call_c, constant, when
-from idealmax.cpu.simd.entry import slot
-
-# Fixed by the ABIs: words of an object's header, of an array after it, and of the table of NumPy's C API.
-_TYPE, _LENGTH = object.__basicsize__ // 8 - 1, object.__basicsize__ // 8
-NDIM, SHAPE, STRIDES, DTYPE = 1, 2, 3, 5
-_ARRAY_TYPE, _RETURN, _NEW_FROM_DESCR = 2, 76, 94
+# Fixed by NumPy's ABI: an array's flags, and places in the table of its C API.
+C_CONTIGUOUS, WRITEABLE = 0x1, 0x400
+_ARRAY_TYPE, _RETURN, _NEW_FROM_DESCR, _NEW_LIKE, _KEEP_ORDER = 2, 76, 94, 277, 2
 
 
-@cache
-def numpy_api() -> Any:
-    """A 0-d array with the address of the table of NumPy's C API."""
-    signature = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.py_object, ctypes.c_char_p)
-    return np.array(signature(("PyCapsule_GetPointer", ctypes.pythonapi))(_ARRAY_API, None))
+def fields(item: Value) -> Pointer:
+    """What follows an object's header."""
+    return Pointer.at(item) + object.__basicsize__
 
 
-def python(name: str, *arguments: Value | Pointer) -> Value:
-    """Call a function of Python's C API that gives a word."""
-    return call_c(name, *arguments, returns=True)
+def type_of(item: Value) -> Value:
+    return fields(item).word(-1)
+
+
+def tuple_items(items: Value) -> Pointer:
+    return Pointer.at(items) + tuple.__basicsize__
+
+
+def tuple_length(items: Value) -> Value:
+    return fields(items).word(0)
 
 
 def retain(item: Value) -> Value:
-    call_c("Py_IncRef", Pointer.at(item))
+    call_c("Py_IncRef", item)
     return item
 
 
 def release(item: Value) -> None:
     """It allows 0."""
-    call_c("Py_DecRef", Pointer.at(item))
+    call_c("Py_DecRef", item)
 
 
-def type_of(item: Value) -> Value:
-    return Pointer.at(item).word(_TYPE)
+def integer(item: Value) -> Value:
+    """The value of an int, or the lowest int64 if it is out of range."""
+    overflow = stack(4)
+    value = call_c("PyLong_AsLongLongAndOverflow", item, overflow)
+    return value + (overflow.load("int32") != 0).to("int64") * (1 - 2**63)  # it gave −1
 
 
-def length(items: Value) -> Value:
-    return Pointer.at(items).word(_LENGTH)
+def call(function: Value, arguments: Pointer, count: Value | int) -> Value:
+    return call_c("PyObject_Vectorcall", function, arguments, count, 0)
 
 
-def call(function: Value, *arguments: Value) -> Value:
-    packed, result = python("PyTuple_New", constant(len(arguments), "int64")), Variable(function.full(0))
-    with when(packed != 0):
-        for index, argument in enumerate(arguments):
-            slot(packed, index).store(retain(argument))
-        result.set(python("PyObject_CallObject", Pointer.at(function), Pointer.at(packed)))
-        release(packed)
-    return result.get()
+class Array(NamedTuple):
+    data: Value
+    ndim: Value
+    shape: Pointer
+    strides: Pointer
+    dtype: Value
+    """Its type's kind, byte order and number, in one word."""
+    flags: Value
+
+    @staticmethod
+    def at(item: Value) -> Array:
+        own = fields(item)
+        ndim, flags = ((own + 8 * place).load("int32").to("int64") for place in (1, 6))
+        dtype = fields(own.word(5)).word(1)
+        return Array(own.word(0), ndim, Pointer.at(own.word(2)), Pointer.at(own.word(3)), dtype, flags)
 
 
-def new_array(api: Pointer, dtype: Value, ndim: Value, shape_and_strides: Pointer) -> Value:
-    """It takes over a reference to `dtype`."""
-    shape, nothing = shape_and_strides.address(), ndim.full(0)
-    description = api.word(_ARRAY_TYPE), dtype, ndim, shape, shape + 8 * ndim
-    return Pointer.at(api.word(_NEW_FROM_DESCR)).call(*description, nothing, nothing, nothing)
+class NumPy(NamedTuple):
+    """NumPy's C API."""
 
+    table: Pointer
 
-def as_scalar(api: Pointer, array: Value) -> Value:
-    """It takes over a reference to the 0-d `array`."""
-    return Pointer.at(api.word(_RETURN)).call(array)
+    @property
+    def array_type(self) -> Value:
+        return self.table.word(_ARRAY_TYPE)
+
+    def empty(self, dtype: Value, ndim: Value, shape: Pointer) -> Value:
+        return Pointer.at(self.table.word(_NEW_FROM_DESCR)).call(
+            self.array_type, retain(dtype), ndim, shape, 0, 0, 0, 0
+        )
+
+    def empty_like(self, array: Value, dtype: Value) -> Value:
+        return Pointer.at(self.table.word(_NEW_LIKE)).call(array, _KEEP_ORDER, retain(dtype), 0)
+
+    def unwrap_scalar(self, array: Value) -> Value:
+        """A 0-d array as a scalar, and any other as it is. It takes over the reference."""
+        return Pointer.at(self.table.word(_RETURN)).call(array)

@@ -1,13 +1,13 @@
 """A small vocabulary of vector operations, and the only code that touches LLVM.
 
-A kernel is Python that runs once, while Numba compiles it. Its numbers are `Value`s, and each operation on
+A kernel is Python that runs once, when it is compiled. Its numbers are `Value`s, and each operation on
 them appends an instruction to the function being compiled. Python's own `if` and `for` therefore choose and
 repeat code at compile time; `when` and `loop` do so at run time.
 """
 
 from idealmax.cpu.simd.compress import store_kept
 from idealmax.cpu.simd.control import (
-    Shelf,
+    StackArray,
     Variable,
     earlier,
     either,
@@ -36,13 +36,14 @@ from idealmax.cpu.simd.values import (
     pinned,
     select,
     vector,
+    word,
 )
 
 __all__ = [
     "Format",
     "Number",
     "Pointer",
-    "Shelf",
+    "StackArray",
     "Value",
     "Variable",
     "call_c",
@@ -72,4 +73,5 @@ __all__ = [
     "store_kept",
     "vector",
     "when",
+    "word",
 ]

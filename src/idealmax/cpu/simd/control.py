@@ -78,7 +78,7 @@ class Variable(Generic[T]):
         mapped(lambda slot, value: builder().store(value.node, slot.node), self._slots, new)
 
 
-class Shelf(Generic[T]):
+class StackArray(Generic[T]):
     """Room on the stack for `count` values like `example`, numbered at run time."""
 
     def __init__(self, example: T, count: int) -> None:

@@ -8,7 +8,7 @@ from llvmlite import ir
 
 from idealmax.cpu.simd import target
 from idealmax.cpu.simd.control import at_entry
-from idealmax.cpu.simd.values import TYPES, Value, builder, builders, constant, intrinsic, llvm_type
+from idealmax.cpu.simd.values import TYPES, Value, builder, constant, emitting, intrinsic, llvm_type
 
 _BYTES = ir.IntType(8).as_pointer()
 _WORD = TYPES["int64"]
@@ -16,7 +16,23 @@ LINE = 64
 """Bytes in a cache line."""
 
 
-def _word(number: Value | int) -> ir.Value:
+PYTHON_API = (
+    *(
+        "PyThread_allocate_lock",
+        "PyThread_acquire_lock",
+        "PyThread_release_lock",
+        "PyThread_start_new_thread",
+    ),
+    *("PyEval_SaveThread", "PyEval_RestoreThread", "PyMem_RawMalloc", "PyMem_RawFree", "PyErr_NoMemory"),
+    *("Py_IncRef", "Py_DecRef", "PyObject_Hash", "PyObject_Vectorcall", "PyTuple_New"),
+    *("PyLong_AsLongLongAndOverflow", "PyLong_FromLongLong"),
+)
+"""The functions of Python's C API that `call_c` may name."""
+
+
+def _word(number: Value | Pointer | int) -> ir.Value:
+    if isinstance(number, Pointer):
+        return number.address().node
     return (number.to("int64") if isinstance(number, Value) else constant(number, "int64")).node
 
 
@@ -59,7 +75,7 @@ class Pointer:
         intent, locality, data = (constant(number, "int32").node for number in (to_write, 2, 1))
         intrinsic("llvm.prefetch.p0", ir.VoidType(), self.node, intent, locality, data)
 
-    def observe(self) -> Value:
+    def atomic_load(self) -> Value:
         """Read an int64 that other threads change. This and the next three are sequentially consistent."""
         return Value(builder().load_atomic(self._to(_WORD), "seq_cst", 8), "int64")
 
@@ -69,12 +85,12 @@ class Pointer:
     def fetch_add(self, amount: Value | int) -> Value:
         return Value(builder().atomic_rmw("add", self._to(_WORD), _word(amount), "seq_cst"), "int64")
 
-    def replace(self, expected: Value | int, new: Value | int) -> Value:
+    def compare_exchange(self, expected: Value | int, new: Value | int) -> Value:
         """Write `new` if the int64 here is `expected`, and say whether it was."""
         outcome = builder().cmpxchg(self._to(_WORD), _word(expected), _word(new), "seq_cst")
         return Value(builder().extract_value(outcome, 1), "bool")
 
-    def call(self, *arguments: Value) -> Value:
+    def call(self, *arguments: Value | Pointer | int) -> Value:
         """Call the function at this address, such as a `routine`, whose arguments and result fit in words."""
         function = self._to(ir.FunctionType(_WORD, [_WORD] * len(arguments)))
         return Value(builder().call(function, map(_word, arguments)), "int64")
@@ -88,26 +104,38 @@ def stack(size: int) -> Pointer:
         return Pointer(space)
 
 
-def routine(name: str, arity: int, body: Callable[..., None]) -> Pointer:
-    """Compile `body` as a function of `arity` int64 arguments that any thread can call."""
+def static(name: str, size: int) -> Pointer:
+    """`size` bytes that start as zeros and last for good, shared by the functions compiled together."""
     module = builder().module
-    function = ir.Function(module, ir.FunctionType(_WORD, [_WORD] * arity), module.get_unique_name(name))
-    function.linkage = "internal"
+    if name not in module.globals:
+        space = ir.GlobalVariable(module, ir.ArrayType(ir.IntType(8), size), name)
+        space.linkage, space.align, space.initializer = "internal", LINE, ir.Constant(space.value_type, None)
+    return Pointer(module.globals[name])
+
+
+def define(module: ir.Module, name: str, arity: int, body: Callable[..., Value | None]) -> ir.Function:
+    """Trace `body` as a C function that takes `arity` int64s and returns one."""
+    function = ir.Function(module, ir.FunctionType(_WORD, [_WORD] * arity), name)
     function.attributes.add("noinline")
     function.attributes.add("nounwind")
-    builders.append(ir.IRBuilder(function.append_basic_block("entry")))
-    try:
-        body(*(Value(argument, "int64") for argument in function.args))
-        builder().ret(_word(0))
-    finally:
-        builders.pop()
-    return Pointer(function)
+    with emitting(ir.IRBuilder(function.append_basic_block("entry"))):
+        result = body(*(Value(argument, "int64") for argument in function.args))
+        builder().ret(_word(0 if result is None else result))
+    return function
 
 
-def call_c(name: str, *arguments: Value | Pointer, returns: bool = False) -> Value:
-    """Call a function of the C library or of Python's C API. If it `returns` an address, give that."""
-    result = intrinsic(name, _BYTES if returns else ir.VoidType(), *(argument.node for argument in arguments))
-    return Pointer(result).address() if returns else constant(0, "int64")
+def routine(name: str, arity: int, body: Callable[..., Value | None]) -> Pointer:
+    """`define` a function for the one being compiled to call. A name is traced once."""
+    module = builder().module
+    if name not in module.globals:
+        define(module, name, arity, body).linkage = "internal"
+    return Pointer(module.globals[name])
+
+
+def call_c(name: str, *arguments: Value | Pointer | int) -> Value:
+    """Call a function of the C library or of `PYTHON_API`, whose arguments and result fit in words."""
+    assert name in PYTHON_API or not name.startswith("Py")
+    return Value(intrinsic(name, _WORD, *map(_word, arguments)), "int64")
 
 
 def forget_memory(address: Pointer) -> None:

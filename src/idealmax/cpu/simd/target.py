@@ -1,11 +1,13 @@
-"""The processor that Numba compiles for, which its settings may make another than the host."""
+"""The processor to compile for: this one, or less of it under `IDEALMAX_TARGET`."""
 
 from __future__ import annotations
 
 import os
 from typing import NamedTuple
 
-from numba.core.registry import cpu_target
+from llvmlite import binding as llvm
+
+from idealmax.rules.settings import target_limit
 
 
 class Target(NamedTuple):
@@ -31,9 +33,21 @@ def describe(triple: str, features: str) -> Target:
     return Target("generic", 16, x86, fma=not x86, halves=False)
 
 
-_triple, _cpu, _features = cpu_target.target_context.codegen().magic_tuple()
-TARGET = describe(_triple, _features)
-IDENTITY = f"{_triple} {_cpu} {_features}"
+def _processor() -> tuple[str, str, str]:
+    """LLVM's triple, name and features for it."""
+    triple, limit = llvm.get_process_triple(), target_limit()
+    if not triple.startswith("x86"):  # the kernels need nothing beyond the baseline there
+        return triple, "generic" if limit else llvm.get_host_cpu_name(), ""
+    features = llvm.get_host_cpu_features().flatten()
+    if limit == "generic":
+        return triple, "generic", ""
+    if limit == "avx2" and describe(triple, features).name == "AVX-512":
+        return triple, "x86-64-v3", "+avx2,+fma,+f16c"
+    return triple, llvm.get_host_cpu_name(), features
+
+
+PROCESSOR = _processor()
+TARGET = describe(PROCESSOR[0], PROCESSOR[2])
 
 # LLVM splits vectors that are wider than the registers, so tests can run any target's lane counts anywhere.
 if _width := os.environ.get("IDEALMAX_TEST_VECTOR_BYTES"):

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -19,7 +20,16 @@ TYPES = {
 TYPES |= {f"int{bits}": ir.IntType(bits) for bits in (8, 16, 32, 64)}
 
 builders: list[ir.IRBuilder] = []
-"""The functions being compiled, innermost last. Numba's compiler lock guards it."""
+"""The functions being compiled, innermost last. `loading.busy` guards it."""
+
+
+@contextmanager
+def emitting(builder: ir.IRBuilder) -> Iterator[None]:
+    builders.append(builder)
+    try:
+        yield
+    finally:
+        builders.pop()
 
 
 def builder() -> ir.IRBuilder:
@@ -75,6 +85,7 @@ class Value:
     __sub__, __rsub__ = _arithmetic("fsub", "sub"), _arithmetic("fsub", "sub", swapped=True)
     __truediv__, __rtruediv__ = _arithmetic("fdiv", ""), _arithmetic("fdiv", "", swapped=True)
     __floordiv__, __mod__ = _arithmetic("", "udiv"), _arithmetic("", "urem")  # of non-negative integers
+    __rfloordiv__ = _arithmetic("", "udiv", swapped=True)
     __lshift__, __rshift__ = _arithmetic("", "shl"), _arithmetic("", "ashr")
     __and__, __or__ = _arithmetic("", "and_"), _arithmetic("", "or_")
     __lt__, __le__, __gt__, __ge__ = _comparison("<"), _comparison("<="), _comparison(">"), _comparison(">=")
@@ -183,6 +194,10 @@ def constant(number: float, kind: str, lanes: int = 0) -> Value:
     return Value(
         _constant(float(number).hex() if kind.startswith("float") else number, kind, lanes), kind, lanes
     )
+
+
+def word(number: int) -> Value:
+    return constant(number, "int64")
 
 
 @cache

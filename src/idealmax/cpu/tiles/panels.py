@@ -15,7 +15,7 @@ from idealmax.cpu.pairs import INF
 from idealmax.cpu.reducers import Max, Reducer
 from idealmax.cpu.simd import (
     Pointer,
-    Shelf,
+    StackArray,
     Value,
     Variable,
     concat,
@@ -67,11 +67,11 @@ class Panels(Tile):
             yield worked
         if writes and "y" in block.views:
             step, mark = worked.last_pass or (lambda at: at("y"), None)
-            shelves = _Shelves(before, mark, worked.number)
+            carried = _Carried(before, mark, worked.number)
             for tile, position in cls._groups(block, start, n):
                 stride = min(group, max(1, UNROLL * tile.native // tile.lanes))
                 cursors = (
-                    _LateCursor(tile, position + first, stride * tile.lanes, shelves)
+                    _LateCursor(tile, position + first, stride * tile.lanes, carried)
                     for first in range(0, group, stride)
                 )
                 tile.deliver(position, concat([step(at) for at in cursors]))
@@ -160,7 +160,7 @@ class Panels(Tile):
     def highest(self, stream: str) -> Value:
         mark, number, position, entries = self.arrivals[stream]
         zero = self.zero.widen(max(self.lanes, self.native))
-        peaks = Shelf(zero, MOST_TILES)
+        peaks = StackArray(zero, MOST_TILES)
         with earlier(mark):
             group = Max().across(entries, zero.lanes)
             peaks[number] = pinned(maximum(group, select(position == 0, -INF, peaks[number])))
@@ -213,27 +213,27 @@ class _Cursor(Cursor):
         self.tile.prefetch(self.first, self.lanes)
 
 
-class _Shelves:
+class _Carried:
     """Carries values from `mark` in the loop over tiles, which began after `before`, to the last pass."""
 
     def __init__(self, before: Any, mark: Any, number: Value) -> None:
         self.before, self.mark, self.number = before, mark, number
-        self.known: dict[int, Shelf[Value]] = {}
+        self.known: dict[int, StackArray[Value]] = {}
 
     def take(self, value: Value, number: Value) -> Value:
         if precedes(value, self.before):
             return value
         if id(value.node) not in self.known:
-            self.known[id(value.node)] = Shelf(value, MOST_TILES)
+            self.known[id(value.node)] = StackArray(value, MOST_TILES)
             with earlier(self.mark):
                 self.known[id(value.node)][self.number] = value
         return self.known[id(value.node)][number]
 
 
 class _LateCursor(_Cursor):
-    def __init__(self, tile: Panels, first: Value, lanes: int, shelves: _Shelves) -> None:
+    def __init__(self, tile: Panels, first: Value, lanes: int, carried: _Carried) -> None:
         super().__init__(tile, first, lanes)
-        self.shelves = shelves
+        self.carried = carried
 
     def own(self, value: Value) -> Value:
-        return super().own(self.shelves.take(value, self.tile.number))
+        return super().own(self.carried.take(value, self.tile.number))

@@ -10,7 +10,7 @@ from idealmax.cpu.reducers import Max, Reducer
 from idealmax.cpu.simd import (
     Format,
     Pointer,
-    Shelf,
+    StackArray,
     Value,
     Variable,
     earlier,
@@ -65,7 +65,7 @@ class Rows(Tile):
     def fold(self, reducer: Reducer, step: Callable[[Cursor], Any]) -> Any:
         variant, lanes, wide = self.block.variant, self.lanes, UNROLL * self.lanes
         start = reducer.start(self.zero)
-        totals = Shelf(start, lanes)
+        totals = StackArray(start, lanes)
         before, spreads = here(), _Spreads()
         last, integer, guide = self.n - lanes, self.zero.bits().kind, self._guide(reducer)
         for row in loop(0, 1 if variant.one_row else self.count):

@@ -1,0 +1,82 @@
+"""The compiled code that all kernels share, and the records through which Python tells it about them."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy._core._multiarray_umath import _ARRAY_API  # type: ignore[import-not-found]
+from numpy.typing import NDArray
+
+from idealmax.cpu import entry, pool
+from idealmax.cpu.compiler import addresses_of
+from idealmax.cpu.front.function import front
+from idealmax.cpu.front.recipe import MOST_ARGUMENTS, Context, Recipe
+from idealmax.rules.loading import busy
+from idealmax.rules.thread_count import allowed_threads
+
+Words = NDArray[np.int64]
+
+_METH_FASTCALL = 0x80
+_front, _push, _reset = addresses_of("runtime", (3, front), (2, entry.push), (0, pool.reset))
+_kept: list[Any] = []
+"""All whose addresses compiled code holds."""
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=ctypes.CFUNCTYPE(None)(_reset))
+
+
+def _python_api(name: str, result: Any, *arguments: Any) -> Callable[..., Any]:
+    return ctypes.PYFUNCTYPE(result, *arguments)((name, ctypes.pythonapi))
+
+
+def address(item: Any) -> int:
+    """Of an object, which is then kept for good."""
+    _kept.append(item)
+    return id(item)
+
+
+def words(numbers: Sequence[int]) -> Words:
+    """Memory that is kept for good."""
+    _kept.append(array := np.array(numbers, np.int64))
+    return array
+
+
+def words_at(start: int, count: int) -> list[int]:
+    return list((ctypes.c_int64 * count).from_address(start))
+
+
+def add_record(head: Words, key: Sequence[int], fields: Sequence[int]) -> None:
+    """To the list that begins at the first word of `head`; see `entry.find`."""
+    record = words([0, *key, *fields])
+    with busy:
+        ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(_push)(head.ctypes.data, record.ctypes.data)
+
+
+def decline(head: Words, key: int, arguments: Sequence[Any]) -> None:
+    """Tell a front to take no call with the key at that address, which holds the addresses of their types."""
+    _kept.extend(map(type, arguments))
+    add_record(head, words_at(key, MOST_ARGUMENTS), [0] * len(Recipe._fields))
+
+
+_NUMPY = _python_api("PyCapsule_GetPointer", ctypes.c_int64, ctypes.py_object, ctypes.c_char_p)(
+    _ARRAY_API, None
+)
+_METHOD = words([words([int.from_bytes(b"front", "little")]).ctypes.data, _front, _METH_FASTCALL, 0])
+"""A `PyMethodDef`: the name, the code, its form, and no docstring."""
+_new_function = _python_api(
+    "PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
+)
+
+
+def new_front(learn: Callable[..., None]) -> tuple[Callable[..., Any], Words]:
+    """A front function, and the head of its list of recipes.
+
+    For arguments that it has no recipe for, it calls `learn(address of their key, *arguments)`.
+    """
+    types = map(id, (int, float, np.float64, tuple, str, bool, type))
+    context = words(Context(0, address(learn), id(allowed_threads), _NUMPY, id(None), *types))
+    return _new_function(_METHOD.ctypes.data, context, None), context
