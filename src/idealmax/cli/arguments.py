@@ -57,7 +57,7 @@ def _add_data(parser: ArgumentParser) -> None:
         "input",
         nargs="*",
         metavar="INPUT",
-        help="numbers, a .npy file, or a CSV/TSV file (default: standard input)",
+        help="numbers, a .npy file, or a CSV/TSV file, plain or .gz (default: standard input)",
     )
     parser.add_argument(
         "--axis",
@@ -83,12 +83,13 @@ def _add_data(parser: ArgumentParser) -> None:
     )
     tables.add_argument("--skip", type=_count, default=0, metavar="N", help="ignore the first N lines")
     tables.add_argument(
+        "--drop-empty-rows", action="store_true", help="empty rows are spacing, not missing scores"
+    )
+    tables.add_argument(
         "--delimiter", type=_delimiter, metavar="C", help="a character, or 'tab' (default: found)"
     )
     tables.add_argument("--decimal", choices=[".", ","], metavar="C", help="'.' or ',' (default: found)")
-    tables.add_argument(
-        "--encoding", default="utf-8-sig", metavar="NAME", help="of the input (default: UTF-8)"
-    )
+    tables.add_argument("--encoding", default="utf-8", metavar="NAME", help="of the input (default: UTF-8)")
     tables.add_argument(
         "--verbatim",
         action="store_true",

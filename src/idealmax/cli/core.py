@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from argparse import Namespace
-from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -15,59 +14,66 @@ from idealmax.api import core
 from idealmax.arrays.ndarray import unwrap
 from idealmax.cli.blocks import Job, transform_file
 from idealmax.cli.inputs import read_input
-from idealmax.cli.outputs import array_rows, check_fits_text, wants_npy, write_npy, write_rows
-from idealmax.cli.replacing import replacing
-from idealmax.cli.tables import Table
+from idealmax.cli.layout import Layout
+from idealmax.cli.outputs import Output, array_rows, check_fits_text, open_output, write_npy, write_rows
 from idealmax.rules.axes import per_slice_shape
 from idealmax.rules.scores import Options
 
 
 def run(args: Namespace) -> None:
-    npy = wants_npy(args.output)
-    x, axis, table = read_input(args)
+    with open_output(args) as output:
+        _transform(args, output)
+
+
+def _transform(args: Namespace, output: Output) -> None:
+    blocks, _, axis, layout, above = read_input(args)
     name, options = args.command.replace("-", "_"), Options(args.theta, args.temperature)
-    scores, reduces = unwrap(x, axis, options), name == "logsumexp"
-    shape = per_slice_shape(x.shape, scores.axes) if reduces else x.shape
-    if not npy:
-        check_fits_text(len(shape))
-
-    if isinstance(x, np.memmap) and x.size:
-        _run_on_file(Job(name, options, shape, np.dtype(scores.result)), x, scores.axes, args)
+    if layout is None:
+        _transform_array(name, next(blocks).x, axis, options, output)
         return
-    y = np.asarray(getattr(core, name)(x, axis, theta=args.theta, temperature=args.temperature))
-    if npy:
-        write_npy(y, args)
-    elif table is None:
-        write_rows(None, array_rows(y), args)
-    elif not reduces:
-        write_rows(table.header, _in_place_of_scores(table, y), args)
-    elif axis == 1:
-        header = table.header and [*(table.header[c] for c in table.passed), "logsumexp"]
-        passed = table.passed
-        rows = (
-            [*(row.cells[c] for c in passed), value]
-            for row, value in zip(table.rows, y.tolist(), strict=True)
-        )
-        write_rows(header, rows, args)
+    results = ((_compute(name, x, axis, options), text) for x, text in blocks)
+    if output.npy:
+        write_npy((y for y, _ in results), output.npy)
+        return
+    header, columns, passed = layout
+    if name == "logsumexp" and axis != 1:
+        header = header and ([header[c] for c in columns] if axis == 0 else ["logsumexp"])
+        write_rows(header, (y.ravel().tolist() for y, _ in results), output, above)
+        return
+    if name == "logsumexp":  # one column after the text takes the place of all the scores
+        header = header and [*(header[c] for c in passed), "logsumexp"]
+        layout = Layout(header, [len(passed)], list(range(len(passed))))
+    write_rows(header, (row for y, text in results for row in _among_text(y, text, layout)), output, above)
+
+
+def _compute(name: str, x: NDArray[Any], axis: int | None, options: Options) -> NDArray[Any]:
+    return np.asarray(getattr(core, name)(x, axis, theta=options.theta, temperature=options.temperature))
+
+
+def _among_text(y: NDArray[Any], text: NDArray[np.object_], layout: Layout) -> list[list[Any]]:
+    cells = np.empty((len(y), len(layout.columns) + len(layout.passed)), object)
+    cells[:, layout.columns], cells[:, layout.passed] = y.reshape(len(y), -1), text
+    return cells.tolist()
+
+
+def _transform_array(name: str, x: NDArray[Any], axis: int | None, options: Options, output: Output) -> None:
+    scores = unwrap(x, axis, options)
+    shape = per_slice_shape(x.shape, scores.axes) if name == "logsumexp" else x.shape
+    if not output.npy:
+        check_fits_text(len(shape))
+    if isinstance(x, np.memmap) and x.size:
+        _transform_mapped(Job(name, options, shape, np.dtype(scores.result)), x, scores.axes, output)
+    elif output.npy:
+        write_npy([_compute(name, x, axis, options)], output.npy)
     else:
-        header = table.header and ([table.header[c] for c in table.columns] if axis == 0 else ["logsumexp"])
-        write_rows(header, [y.ravel().tolist()], args)
+        write_rows(None, array_rows(_compute(name, x, axis, options)), output)
 
 
-def _run_on_file(job: Job, x: np.memmap[Any, Any], axes: tuple[int, ...], args: Namespace) -> None:
-    if wants_npy(args.output):
-        with replacing(args.output, args.input) as draft:
-            transform_file(job, x, axes, draft)
+def _transform_mapped(job: Job, x: np.memmap[Any, Any], axes: tuple[int, ...], output: Output) -> None:
+    if output.npy:
+        transform_file(job, x, axes, output.npy)
         return
     with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         result = Path(folder, "result.npy")
         transform_file(job, x, axes, result)
-        write_rows(None, array_rows(np.load(result, mmap_mode="r")), args)
-
-
-def _in_place_of_scores(table: Table, y: NDArray[Any]) -> Iterator[list[Any]]:
-    for row, values in zip(table.rows, array_rows(y), strict=True):
-        cells: list[Any] = row.cells.copy()
-        for column, value in zip(table.columns, values, strict=True):
-            cells[column] = value
-        yield cells
+        write_rows(None, array_rows(np.load(result, mmap_mode="r")), output)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from argparse import Namespace
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,38 +12,50 @@ import numpy as np
 from numpy.lib.format import open_memmap
 from numpy.typing import NDArray
 
+from idealmax.cli.layout import Layout
 from idealmax.cli.numbers import number, numbers
-from idealmax.cli.tables import Table, read_table
+from idealmax.cli.tables import Block, read_table
 from idealmax.rules.axes import reduced_axes
 
 
 class Input(NamedTuple):
-    """The scores, which are a memory map if they come from a .npy file, and the axis, or None for all."""
+    """The scores, in blocks that each hold whole slices, and the axis, or None for all.
 
-    x: NDArray[Any]
+    Only a table that is taken along its rows comes in several blocks. A .npy file comes as a memory map.
+    `layout` and `above` are those of a table.
+    """
+
+    blocks: Iterator[Block]
+    ndim: int
     axis: int | None
-    table: Table | None = None
+    layout: Layout | None = None
+    above: Sequence[str] = ()
 
 
 def read_input(args: Namespace) -> Input:
-    words, table = args.input, None
-    x: NDArray[Any]
+    words = args.input
     if len(words) > 1 or (words and _is_meant_as_number(words[0])):
-        x = np.array(numbers(words))
-    elif words and words[0].lower().endswith(".npy"):
-        x = _map(Path(words[0]))
-    elif not words and sys.stdin.isatty():
+        return _from_array(np.array(numbers(words)), args)
+    if words and words[0].lower().endswith(".npy"):
+        return _from_array(_map(Path(words[0])), args)
+    if not words and sys.stdin.isatty():
         raise ValueError(f"give numbers or a file, as in: idealmax {args.command} 1 2 3")
-    else:
-        table = read_table(Path(words[0]) if words and words[0] != "-" else None, args)
-        x = table.x
-    if table is None and args.columns is not None:
+    above, layout, blocks = read_table(Path(words[0]) if words and words[0] != "-" else None, args)
+    axis = _axis(args.axis, 2, default=0 if len(layout.columns) == 1 else -1)
+    if axis != 1:
+        blocks = iter([Block(*map(np.concatenate, zip(*blocks, strict=True)))])
+    return Input(blocks, 2, axis, layout, above)
+
+
+def _from_array(x: NDArray[Any], args: Namespace) -> Input:
+    if args.columns is not None:
         raise ValueError("--columns picks from a CSV or TSV table, which the input is not")
-    axis = args.axis
-    if axis is None:
-        axis = 0 if table and len(table.columns) == 1 else -1
-    axes = reduced_axes(None if axis == "all" else axis, x.ndim)
-    return Input(x, axes[0] if len(axes) == 1 else None, table)
+    return Input(iter([Block(x, np.empty((0, 0), object))]), x.ndim, _axis(args.axis, x.ndim, default=-1))
+
+
+def _axis(given: Any, ndim: int, default: int) -> int | None:
+    axes = reduced_axes(default if given is None else None if given == "all" else given, ndim)
+    return axes[0] if len(axes) == 1 else None
 
 
 def _is_meant_as_number(word: str) -> bool:

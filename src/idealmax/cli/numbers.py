@@ -9,15 +9,23 @@ from collections.abc import Sequence
 _GROUPED = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
 
 
-def number(text: str, decimal: str = ".") -> float | None:
-    """The value of `text`, or None if it is no number, or too large a one for float64."""
+def parse_numbers(cells: Sequence[str], decimal: str = ".") -> list[float] | None:
+    """The values of `cells`, or None if any is no number, or too large a one for float64."""
+    # As one string, they are checked and respelled far faster than cell by cell. No number holds a NUL.
+    text = "\0".join(cells)
     if "_" in text or (decimal == "," and "." in text):
         return None
     try:
-        value = float(text.replace(decimal, ".").replace("−", "-"))
+        values = list(map(float, text.replace(decimal, ".").replace("−", "-").split("\0")))
     except ValueError:
         return None
-    return None if math.isinf(value) and "inf" not in text.lower() else value
+    overflowed = sum(map(math.isinf, values)) > text.lower().count("inf")
+    return None if overflowed or len(values) != len(cells) else values
+
+
+def number(text: str, decimal: str = ".") -> float | None:
+    values = parse_numbers([text], decimal)
+    return values[0] if values else None
 
 
 def is_number(text: str) -> bool:

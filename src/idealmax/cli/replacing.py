@@ -6,16 +6,16 @@ import errno
 import os
 import secrets
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 
 @contextmanager
-def replacing(target: Path, inputs: Iterable[str] = ()) -> Iterator[Path]:
+def replacing(target: Path, sync: bool = False) -> Iterator[Path]:
     """An empty file beside `target`, which takes its place and permissions if the block succeeds.
 
-    If `target` is one of `inputs`, its content cannot be made again, so the new file reaches the disk first.
+    With `sync`, the new file reaches the disk first. That is for a target that cannot be made again.
     """
     real = Path(os.path.realpath(target))
     old = real.stat() if real.exists() else None
@@ -28,7 +28,7 @@ def replacing(target: Path, inputs: Iterable[str] = ()) -> Iterator[Path]:
         draft.touch(0o600 if old else 0o666, exist_ok=False)
         yield draft
         if old:
-            if any(os.path.exists(name) and real.samefile(name) for name in inputs):
+            if sync:
                 with draft.open("r+b") as file:
                     os.fsync(file.fileno())
             with suppress(AttributeError, PermissionError):
