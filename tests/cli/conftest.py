@@ -1,5 +1,5 @@
+import io
 import sys
-from tempfile import TemporaryFile
 
 import pytest
 
@@ -13,11 +13,9 @@ def command(capsys, monkeypatch, tmp_path):
     monkeypatch.setattr(sys, "path", sys.path.copy())
 
     def run(line, stdin="", status=0):
-        with TemporaryFile() as file:
-            file.write(stdin if isinstance(stdin, bytes) else stdin.encode())
-            file.seek(0)
-            monkeypatch.setattr(sys, "stdin", file)
-            got = main(line.split())
+        data = stdin if isinstance(stdin, bytes) else stdin.encode()
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(data)))
+        got = main(line.split())
         out, err = capsys.readouterr()
         assert got == status, err
         assert err.count("\n") == (1 if status else 0)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
@@ -11,6 +12,7 @@ from typing import NamedTuple
 from idealmax.cli.numbers import is_number
 
 BATCH_SIZE = 2 << 20  # in characters; as Python objects, a batch takes some tens of MiB
+DELIMITER_LINE = re.compile("^sep=(.)$")  # a first line that tells Excel the delimiter
 _CELL_SIZE = 16  # added for each cell, since a short one costs far more memory than its characters
 _FIRST_ROWS = 4  # a header and three rows, from which the table's form can be judged however long they are
 _DELIMITERS = "\t;|,"  # the comma comes last, since it may be a decimal mark beside any of the others
@@ -34,9 +36,12 @@ def split(lines: Iterator[str], skip: int, delimiter: str | None) -> tuple[list[
     csv.field_size_limit(2**31 - 1)
     skipped = list(islice(lines, skip))
     head = _head(lines)
+    if head and (declared := DELIMITER_LINE.fullmatch(head[0].rstrip("\r\n"))):
+        delimiter = delimiter or declared[1]
+        skipped.append(head.pop(0))
     delimiter = delimiter or _find_delimiter(head)
     start = _title_length(head, delimiter)
-    rows = _rows(chain(head[start:], lines), delimiter, skip + start, strict=True)
+    rows = _rows(chain(head[start:], lines), delimiter, len(skipped) + start, strict=True)
     return skipped + head[:start], delimiter, _batches(rows)
 
 

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from idealmax.cli.layout import Layout
 from idealmax.cli.numbers import number, numbers
-from idealmax.cli.tables import Block, read_table
+from idealmax.cli.tables import Block, join, read_table
 from idealmax.rules.axes import reduced_axes
 
 
@@ -43,7 +43,7 @@ def read_input(args: Namespace) -> Input:
     above, layout, blocks = read_table(Path(words[0]) if words and words[0] != "-" else None, args)
     axis = _axis(args.axis, 2, default=0 if len(layout.columns) == 1 else -1)
     if axis != 1:
-        blocks = iter([Block(*map(np.concatenate, zip(*blocks, strict=True)))])
+        blocks = iter([join(blocks)])
     return Input(blocks, 2, axis, layout, above)
 
 

@@ -14,6 +14,7 @@ from idealmax.cli.numbers import is_number
 _MISSING = re.compile(r"[-–—?.]*|n/?a|n\.a\.|<na>|null|\\n|none|missing|#n/a|#.+[!?]", re.IGNORECASE)
 _STARTS_LIKE_A_NUMBER = re.compile(r"[-+−$€£(]?[.,]?\d")
 _IDENTIFIER = re.compile(r"(?i:(.*[ _.])?(id|idx|index)|unnamed: \d+)|.*[a-z]I[dD]")
+TOTAL = re.compile(r"\s*(grand )?(totals?|sum):?\s*", re.IGNORECASE)
 _WHOLE = re.compile(r"\s*[-+]?\d{1,30}\s*")
 
 
@@ -42,6 +43,11 @@ def find_layout(rows: list[Row], delimiter: str, args: Namespace) -> Layout:
         if header:  # pandas and R leave the names of their index columns empty
             columns = columns[next(c for c in columns if header[c].strip()) :]
         _check_no_column_labels_rows(header, body, columns)
+        if header and len(columns) > 2 and TOTAL.fullmatch(header[-1]):
+            raise ValueError(
+                f"line {line}: the last column ({header[-1]!r}) may sum the others; leave it out with "
+                f"--columns {columns[0] + 1}-{len(header) - 1}, or score it with --columns {columns[0] + 1}-"
+            )
     return Layout(header, columns, sorted(set(range(len(first))) - set(columns)))
 
 

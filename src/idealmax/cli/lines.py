@@ -6,6 +6,7 @@ import gzip
 import sys
 import zlib
 from collections.abc import Iterator
+from io import TextIOWrapper
 from pathlib import Path
 from typing import IO
 
@@ -45,7 +46,7 @@ def read_lines(path: Path | None, encoding: str) -> Iterator[str]:
 
 def _open(path: Path | None, encoding: str) -> IO[str]:
     if path is None:
-        return open(sys.stdin.fileno(), encoding=encoding, newline="", closefd=False)
+        return TextIOWrapper(sys.stdin.buffer, encoding, newline="")
     name = path.name.lower()
     for description, endings in _OTHER_FORMATS.items():
         if name.endswith(endings):

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple, TextIO
 from numpy.lib.format import dtype_to_descr, write_array_header_1_0
 from numpy.typing import NDArray
 
+from idealmax.cli.cells import DELIMITER_LINE
 from idealmax.cli.numbers import is_number
 from idealmax.cli.replacing import replacing
 
@@ -107,9 +108,9 @@ def write_rows(
     head = list(islice(rows, 1))
     if output.draft is not None:
         with output.draft.open("w", encoding="utf-8", newline="") as file:
+            new_delimiter = f"sep={_DELIMITERS[output.ending]}"
             for line in above if output.replaces_input else ():
-                # A line such as sep=; tells Excel the delimiter, so it must name the new one.
-                print(re.sub(r"^sep=.$", f"sep={_DELIMITERS[output.ending]}", line.rstrip("\r\n")), file=file)
+                print(DELIMITER_LINE.sub(new_delimiter, line.rstrip("\r\n")), file=file)
             _write_csv(file, header, chain(head, rows), output)
         return
     if sys.stdout.isatty():

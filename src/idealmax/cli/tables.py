@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from idealmax.cli.cells import Batch, Row, split
-from idealmax.cli.layout import Layout, find_layout
+from idealmax.cli.layout import TOTAL, Layout, find_layout
 from idealmax.cli.lines import read_lines
 from idealmax.cli.numbers import is_number, may_be_grouped, number, parse_numbers
 
@@ -49,6 +49,19 @@ def read_table(path: Path | None, args: Namespace) -> Table:
             yield from _blocks(batches, layout, delimiter, args.decimal)
 
     return Table(above, layout, blocks())
+
+
+def join(blocks: Iterator[Block]) -> Block:
+    """The whole table, for slices that run down it. A row of totals would change each of their results."""
+    x, text = map(np.concatenate, zip(*blocks, strict=True))
+    label = next(filter(TOTAL.fullmatch, text[-1]), None)
+    with np.errstate(all="ignore"):
+        # The tolerance allows for totals that were rounded. A mere word "total" among tokens is no sum.
+        if label and len(x) > 2 and np.allclose(x[:-1].sum(0), x[-1], rtol=0.01):
+            raise ValueError(
+                f"the last row ({label!r}) is the sum of the rows above; remove it, or rename it to score it"
+            )
+    return Block(x, text)
 
 
 @contextmanager
