@@ -18,6 +18,12 @@ EXP2_DEGREES = {
     ("float64", 53): 11,
 }
 LOG_TERMS = {"float32": 3, "float64": 8}
+SCALE = 1.15625
+"""Up to 1.165, the second step from the end of Horner's rule stays under 1/4 at r = −1/2. Up to 1.189, the
+polynomial passes 1, where its last rounding is worst, only at an |r| under 1/4, whose own roundings are less."""
+SERIES_TERMS = {"float32": 11, "float64": 17}
+LEADING_TERMS = 6
+"""Of those, the ones that are held as two floats."""
 NODES = 120
 
 
@@ -40,21 +46,22 @@ def minimax(columns, wanted):
     return solution
 
 
-def fit(function, leading, powers, low, high, bits):
+def fit(function, leading, powers, low, high, bits, weight=lambda r: 1):
     """Fit `function(r) ≈ leading(r) + Σ c·r^power` in relative error; return the c and that error.
 
     Each coefficient is rounded in turn and the later ones are fitted again, so that they absorb its error.
+    The error is made smaller where `weight` is larger.
     """
     nodes = [
         (low + high + (high - low) * mp.cospi(mp.mpf(2 * j + 1) / (2 * NODES))) / 2 for j in range(NODES)
     ]
-    columns = [[r**power / function(r) for r in nodes] for power in powers]
-    residual = [1 - leading(r) / function(r) for r in nodes]
+    columns = [[weight(r) * r**power / function(r) for r in nodes] for power in powers]
+    residual = [weight(r) * (1 - leading(r) / function(r)) for r in nodes]
     coefficients = []
     for first, column in enumerate(columns):
         coefficients.append(rounded(minimax(columns[first:], residual)[0], bits))
         residual = [y - coefficients[-1] * c for y, c in zip(residual, column, strict=True)]
-    return coefficients, max(map(abs, residual))
+    return coefficients, max(abs(y) / weight(r) for y, r in zip(residual, nodes, strict=True))
 
 
 def entry(key, coefficients, error):
@@ -68,6 +75,40 @@ def entry(key, coefficients, error):
 def split(number, bits):
     hi = rounded(number, bits)
     return f"({float(hi)!r}, {float(number - hi)!r})"
+
+
+def scaled_exp2(kind, edge):
+    """The roundings are worst at r = −1/2, so that is where the fit should be best."""
+    bits = SIGNIFICAND[kind]
+    powers = range(1, EXP2_DEGREES[kind, bits] + 1)
+    coefficients, error = fit(
+        lambda r: SCALE * 2**r,
+        lambda r: SCALE,
+        powers,
+        -edge,
+        edge,
+        bits,
+        lambda r: 100 if r < -0.4995 else 1,
+    )
+    return entry(f'"{kind}"', [SCALE, *coefficients], error)
+
+
+def series(kind):
+    terms = [mp.ln2**j / mp.factorial(j) for j in range(SERIES_TERMS[kind])]
+    leading = [f"            {split(term, SIGNIFICAND[kind])}," for term in terms[:LEADING_TERMS]]
+    others = [f"            {float(term)!r}," for term in terms[LEADING_TERMS:]]
+    return "\n".join(
+        [
+            f'    "{kind}": (',
+            "        (",
+            *leading,
+            "        ),",
+            "        (",
+            *others,
+            "        ),",
+            "    ),",
+        ]
+    )
 
 
 def source():
@@ -105,6 +146,17 @@ def source():
             "# 2^r ≈ 1 + c[0]·r + c[1]·r² + … for |r| ≤ 1/2, by working type and bits in the result.",
             "EXP2: dict[tuple[str, int], tuple[float, ...]] = {",
             *exp2,
+            "}",
+            "",
+            "# c[0]·2^r ≈ c[0] + c[1]·r + …, for results as wide as the working type. With this c[0], the roundings of",
+            "# r and of Horner's rule add up to less than 1.5 half-ULPs. With 1 they would add up to 1.7.",
+            "SCALED_EXP2: dict[str, tuple[float, ...]] = {",
+            *(scaled_exp2(kind, edge) for kind in SIGNIFICAND),
+            "}",
+            "",
+            "# The Taylor series of 2^r: its leading coefficients as two floats each, and the others.",
+            "EXP2_SERIES: dict[str, tuple[tuple[tuple[float, float], ...], tuple[float, ...]]] = {",
+            *map(series, SIGNIFICAND),
             "}",
             "",
             "# log((2 + s)/(2 − s)) ≈ s + c[0]·s³ + c[1]·s⁵ + … for |s| ≤ 0.41.",

@@ -9,11 +9,19 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from idealmax.cpu.floats import FLOATS, Floats, as_exponent, nearest_integer, polynomial, power_of_two
-from idealmax.cpu.pairs import INF, Pair, ordered_sum
+from idealmax.cpu.floats import (
+    FLOATS,
+    HEADROOM,
+    Floats,
+    as_exponent,
+    nearest_integer,
+    polynomial,
+    power_of_two,
+)
+from idealmax.cpu.pairs import INF, Pair, exact_sum, ordered_sum
 from idealmax.cpu.simd import Value, fma, in_step, maximum, minimum, rarely, select
 from idealmax.cpu.theta import Theta
-from idealmax.rules.coefficients import EXP2
+from idealmax.rules.coefficients import EXP2, EXP2_SERIES, SCALED_EXP2
 
 
 def _far(floats: Floats) -> int:
@@ -21,8 +29,21 @@ def _far(floats: Floats) -> int:
     return 2 * floats.depth + 16
 
 
+def _exp2(r: Pair) -> Pair:
+    """`2^r` for |r| ≤ 1/2, to nearly twice the working precision: a sum may be converted many times over."""
+    leading, others = EXP2_SERIES[r.hi.kind]
+    total = Pair.of(polynomial(r.hi, others))
+    for hi, lo in reversed(leading):
+        total = total.times(r).plus(Pair(r.hi.full(hi), r.hi.full(lo)))
+    return total.normalised()
+
+
 class Shift(NamedTuple):
-    """Each slice's exponentials are `e = 2^(k·(x − offset) − height + lift)`."""
+    """Each slice's exponentials are `e = c·2^(k·(x − offset) − height + lift)`.
+
+    The constant c cancels in every result. It is the polynomial's value at 0, chosen to make its roundings
+    small: see `SCALED_EXP2`.
+    """
 
     theta: Theta
     coefficients: tuple[float, ...]
@@ -60,6 +81,11 @@ class Shift(NamedTuple):
         """Whether the result is as wide as the work. A narrower one could not show the low parts."""
         return self.coefficients == EXP2[self.peak.kind, FLOATS[self.peak.kind].fraction_bits + 1]
 
+    @property
+    def _polynomial(self) -> tuple[float, ...]:
+        """`c·2^r` for |r| ≤ 1/2."""
+        return SCALED_EXP2[self.peak.kind] if self.is_fine else (1, *self.coefficients)
+
     def _settle(self, x: Value, origin: Value, difference: Value) -> Value:
         """`difference` as the extreme lanes need it: inf − inf is 0 here, and θ's stretch is applied."""
         return self.theta.stretched(select(x == origin, 0, difference))
@@ -76,7 +102,7 @@ class Shift(NamedTuple):
         r = in_step(fma(z, k.hi, self.rounder - rounded))
         if self.is_fine:
             r = in_step(fma(z, k.lo, r))
-        return polynomial(r, (1, *self.coefficients)) * as_exponent(rounded)
+        return polynomial(r, self._polynomial) * as_exponent(rounded)
 
     def gap(self, x: Value, minus: Value | None = None) -> Value:
         """`θ·(x − peak) − minus`: a score's distance below the highest."""
@@ -91,34 +117,34 @@ class Shift(NamedTuple):
             return difference if minus is None else difference - minus
         return fma(difference, theta.hi / half, 0 if minus is None else -minus)
 
-    def _fine_exp(self, power: Pair, n: Value) -> Pair:
-        """`2^(power − n)` within 0.15 half-ULPs, for the whole n that is nearest to `power`."""
-        r, first = power.hi - n, self.coefficients[0]
+    def peak_exp(self) -> Pair:
+        """`exp(peak)` within 0.12 half-ULPs."""
+        power = self.theta.k.times(self._settle(self.peak, self.offset, self.peak))
+        r, first = power.hi - self.height, self.coefficients[0]
         tail = polynomial(r, self.coefficients[1:])
         slope = fma(r, tail, first)
         slope_error = fma(r, tail, first - slope)
         hi = fma(r, slope, 1)
         lo = fma(r, slope_error, fma(r, slope, 1 - hi))
-        return ordered_sum(hi, fma(power.lo * first, hi, lo))
-
-    def peak_exp(self) -> Pair:
-        """`exp(peak)`, far more precisely."""
-        power = self.theta.k.times(self._settle(self.peak, self.offset, self.peak))
-        return self._fine_exp(power, self.height).scaled(2.0 ** FLOATS[self.peak.kind].lift)
+        scale = hi.full(self._polynomial[0] * 2.0 ** FLOATS[hi.kind].lift)
+        return ordered_sum(hi, fma(power.lo * first, hi, lo)).times(scale)
 
     def conversion(self, lower: Shift) -> tuple[Pair, Value]:
         """Two factors that bring exponentials from the shift of a lower peak to this one.
 
         The first is exactly a power of two unless a peak is far from 0. The second always is: it stands
         apart because their product may be below the range, while the converted exponential is not.
+        The first has `HEADROOM`, which the second takes back.
         """
         floats = FLOATS[self.peak.kind]
         limit = 3 * _far(floats) * self.theta.binade
         drop = self._settle(lower.offset, self.offset, lower.offset - self.offset)
         power = self.theta.k.times(minimum(maximum(drop, -limit), limit))
         n = nearest_integer(power.hi)
-        near_one = self._fine_exp(power, n)
+        near_one = rarely(
+            (drop != 0).any(), lambda: _exp2(exact_sum(power.hi - n, power.lo)), Pair.of(n.full(1))
+        )
         n = minimum(n + lower.height - self.height, 2)  # only a dead piece, all zeros, exceeds 1
-        last = maximum(n, 1 - floats.bias)
+        last = maximum(n - HEADROOM, 1 - floats.bias)
         first = select(n < -floats.depth, 0, power_of_two(n - last))
         return near_one.scaled(first), power_of_two(last)

@@ -32,6 +32,10 @@ class Floats(NamedTuple):
 
 FLOATS = {"float32": Floats(23, 127, lift=64), "float64": Floats(52, 1023, lift=128)}
 
+HEADROOM = 16
+"""Results are made 2^HEADROOM too large, and scaled back once they are rounded. Otherwise the low part of
+one near the smallest normal number would be subnormal, and its rounding would cost another half ULP."""
+
 
 def nearest_integer(x: Value) -> Value:
     """For |x| up to 2^22."""

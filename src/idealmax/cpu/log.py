@@ -8,24 +8,25 @@ from idealmax.cpu.simd import Value, either, fma
 from idealmax.rules.coefficients import LN_2, LOG
 
 
-def log1p_ratio(rest: Pair, top: Pair) -> Pair:
-    """`log(1 + rest/top)` within 0.2 half-ULPs, however small `rest` is. `top` is positive.
+def log1p_ratio(rest: Pair, top: Pair, scale: float = 1) -> Pair:
+    """`scale·log(1 + rest/top)` within 0.25 half-ULPs, however small `rest` is.
 
-    With `top + rest = 2^n·m·top` for an m between 2/3 and 3/2, it is `n·log 2 + log((2 + s)/(2 − s))`,
-    where `s = 2(m − 1)/(m + 1)`.
+    `top` is positive, and `scale` a power of two. With `top + rest = 2^n·m·top` for an m between 2/3 and
+    3/2, the logarithm is `n·log 2 + log((2 + s)/(2 − s))`, where `s = 2(m − 1)/(m + 1)`.
     """
-    kind = top.hi.kind
     total = top.plus(rest).normalised()
     n = nearest_log2_ratio(top.hi + rest.hi, top.hi)  # need not wait for the low parts
     base = top.scaled(power_of_two(n))
     excess = either(n == 0, rest, Pair(total.hi - base.hi, total.lo - base.lo))
-    mean = total.plus(base).scaled(0.5)
+    mean = total.plus(base).scaled(0.5 / scale)
     inverse = 1 / mean.hi
     s = (excess.hi + excess.lo) * inverse
     s_lo = fma(-s, mean.lo, fma(-s, mean.hi, excess.hi) + excess.lo) * inverse
-    square = s * s
-    hi, lo = ordered_sum(n * LN_2[0], s)
-    return ordered_sum(hi, lo + fma(n, LN_2[1], fma(s * square, polynomial(square, LOG[kind]), s_lo)))
+    square = s * (s * scale**-2)
+    # The series' slope, by which the low part counts, is 1 + s²/4.
+    series = fma(square, fma(s, polynomial(square, LOG[s.kind]), s_lo * 0.25), s_lo)
+    hi, lo = ordered_sum(n * (LN_2[0] * scale), s)
+    return ordered_sum(hi, lo + fma(n, LN_2[1] * scale, series))
 
 
 def rough_log1p_ratio(rest: Value, top: Value) -> Value:

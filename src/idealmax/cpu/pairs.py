@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from idealmax.cpu.simd import Number, Value, constant, fma, select
+from idealmax.cpu.simd import Number, Value, constant, fma, maximum, minimum, select
 
 INF = float("inf")
 
@@ -83,3 +83,9 @@ def ordered_sum(a: Value, b: Value) -> Pair:
     """Dekker's Fast2Sum: exact where `|a| ≥ |b|` or `a` is 0."""
     hi = a + b
     return Pair(hi, b - (hi - a))
+
+
+def positive_sum(a: Value, b: Value) -> Pair:
+    """`exact_sum` of non-negative numbers: Fast2Sum, with the larger first."""
+    hi = a + b
+    return Pair(hi, minimum(a, b) - (hi - maximum(a, b)))

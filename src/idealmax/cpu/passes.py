@@ -6,14 +6,29 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from idealmax.cpu.exp import Shift
-from idealmax.cpu.floats import FLOATS
+from idealmax.cpu.floats import FLOATS, HEADROOM
 from idealmax.cpu.kernel import Kernel
 from idealmax.cpu.log import log1p_ratio, rough_log1p_ratio
 from idealmax.cpu.pairs import INF, Pair
-from idealmax.cpu.reducers import Max, OrderedSum, Reducer, Sum, SumBesideTop, Together, TopAndRest
-from idealmax.cpu.simd import Value, either, select
+from idealmax.cpu.reducers import Max, OrderedSum, PositiveSum, Reducer, SumBesideTop, Together, TopAndRest
+from idealmax.cpu.simd import Value, either, maximum, select
 from idealmax.cpu.theta import Theta
 from idealmax.cpu.tiles.tile import UNROLL, Cursor, Tile
+
+MOST_ANCHORED = 2**14 + 128
+"""The most float32 terms whose `OrderedSum` is within the error budget. Few pieces of rows are longer."""
+
+_LARGER = 2.0**HEADROOM
+
+
+class Normaliser(NamedTuple):
+    """Turns an exponential into a probability, with one rounding: by a weight, then by a power of two."""
+
+    weight: Pair
+    power: Value | float
+
+    def apply(self, e: Value) -> Value:
+        return self.weight.apply(e) * self.power
 
 
 class Mass(NamedTuple):
@@ -35,27 +50,37 @@ class Mass(NamedTuple):
         return self.sum().hi * 0
 
     def weight(self) -> Pair:
-        """What turns an exponential into a probability."""
+        """The reciprocal of the sum."""
         total = self.sum()
         return Pair(select(total.hi == 0, 1, total.hi), total.lo).reciprocal()
 
+    def normaliser(self) -> Normaliser:
+        return Normaliser(self.weight().scaled(_LARGER), 1 / _LARGER)
+
     def log_total(self, shift: Shift) -> Pair:
         """`log Σ exp(θ·(x − peak))`, or 0 if no entry is live."""
+        return self._larger_log_total(shift).scaled(1 / _LARGER)
+
+    def _larger_log_total(self, shift: Shift) -> Pair:
+        """`log_total` with `HEADROOM`."""
         if self.apart is not None and not shift.is_fine:
             largest, (hi, lo) = self.apart
-            return Pair.of(rough_log1p_ratio(hi + lo, select(self.peak == -INF, 1, largest)))
+            return Pair.of(rough_log1p_ratio(hi + lo, select(self.peak == -INF, 1, largest)) * _LARGER)
         top = shift.peak_exp()
         if self.apart is None:  # good to an absolute error only
             rest = either(self.peak == -INF, top, self.sum()).plus(top.scaled(-1))
-            return log1p_ratio(rest.normalised(), top)
-        return log1p_ratio(self.apart.rest, top)
+            return log1p_ratio(rest.normalised(), top, _LARGER)
+        return log1p_ratio(self.apart.rest, top, _LARGER)
 
     def logsumexp(self, shift: Shift) -> Value:
-        theta, logarithm = shift.theta, self.log_total(shift)
-        peak = theta.stretched(self.peak)
+        theta, logarithm = shift.theta, self._larger_log_total(shift)
+        size = maximum(abs(self.peak), abs(theta.stretched(self.peak)))
+        has_room = size < FLOATS[size.kind].largest * 2.0**-48  # for `HEADROOM` and an ordinary θ
+        peak = theta.stretched(select(has_room, self.peak * _LARGER, self.peak))
         highest = Pair.of(peak) if theta.value is None else theta.value.times(peak)
-        total = logarithm.plus(highest)
-        return select(abs(highest.hi) < INF, total.hi + total.lo, total.hi)
+        total = logarithm.scaled(select(has_room, 1, peak.full(1 / _LARGER))).plus(highest)
+        result = select(abs(highest.hi) < INF, total.hi + total.lo, total.hi)
+        return select(has_room, result * (1 / _LARGER), result)
 
 
 def find_peak(tile: Tile, theta: Theta, stream: str = "x") -> Value:
@@ -86,13 +111,14 @@ def weigh(
     """Find the peak, then sum the exponentials. `also` reduces more terms, made from them, in that pass."""
     peak = find_peak(tile, theta)
     shift = kernel.shift(theta, peak)
-    # Unless the result is narrower than the work, the error bound has room for just one rounded add.
-    group, others = (2, Sum) if shift.is_fine else (UNROLL, OrderedSum)
-    reducer = Together(
-        OrderedSum(group, group * 2.0 ** FLOATS[kernel.kind].lift) if total else None,
-        SumBesideTop(others(group)) if apart else None,
-        also and also[0],
-    )
+    anchor = 2.0 ** FLOATS[kernel.kind].lift
+    if shift.is_fine:  # the error budget has no room for a rounded addition
+        may_be_long = kernel.kind == "float32" and kernel.variant.layout == "rows"
+        whole = OrderedSum(1, anchor, tile.n > MOST_ANCHORED if may_be_long else None)
+        others = PositiveSum(1)
+    else:
+        whole, others = OrderedSum(UNROLL, UNROLL * anchor), OrderedSum(UNROLL)
+    reducer = Together(whole if total else None, SumBesideTop(others) if apart else None, also and also[0])
 
     def step(at: Cursor) -> tuple[Any, ...]:
         at.prefetch()
@@ -108,14 +134,17 @@ def weigh(
 
 def probabilities(kernel: Kernel, theta: Theta, mass: Mass, own: Mass | None) -> Callable[[Cursor], Value]:
     """The softmax at a cursor, after `weigh`. Stashed exponentials stand under their `own` piece's shift."""
-    shift, weight, power = kernel.shift(theta, mass.peak), mass.weight(), None
+    shift, normaliser = kernel.shift(theta, mass.peak), mass.normaliser()
+    rough_weight = mass.weight().hi
     if own is not None:
         factor, power = shift.conversion(kernel.shift(theta, own.peak))
-        weight = weight.times(factor)
+        normaliser = Normaliser(mass.weight().times(factor), power)
 
     def at_cursor(at: Cursor) -> Value:
-        p = at(weight).apply(at("stash") if kernel.variant.stashes else exponentials(at, shift))
-        return p if power is None else p * at(power)
+        e = at("stash") if kernel.variant.stashes else exponentials(at, shift)
+        if own is None and not shift.is_fine:  # a narrower result could not show the weight's low part
+            return e * at(rough_weight)
+        return at(normaliser).apply(e)
 
     return at_cursor
 

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
-from idealmax.cpu.pairs import INF, Pair, ordered_sum
-from idealmax.cpu.simd import Value, either, leaves, mapped, maximum, minimum, select, split
+from idealmax.cpu.pairs import INF, Pair, exact_sum, ordered_sum, positive_sum
+from idealmax.cpu.simd import Value, either, leaves, mapped, maximum, minimum, rarely, select, split
 
 T = TypeVar("T")
 
@@ -103,12 +104,14 @@ class Sum(Reducer):
         return Pair(zero, zero)
 
     def add(self, state: Any, terms: Sequence[Value]) -> Any:
-        for first in range(0, len(terms), self.group):
-            state = self._plus(state, pairwise(Value.__add__, terms[first : first + self.group]))
-        return state
+        return self._add(state, terms, exact_sum)
 
-    def _plus(self, state: Pair, term: Value) -> Pair:
-        return state.plus(term)
+    def _add(self, state: Pair, terms: Sequence[Value], two_sum: Callable[[Value, Value], Pair]) -> Pair:
+        hi, errors = state.hi, []
+        for first in range(0, len(terms), self.group):
+            hi, error = two_sum(hi, pairwise(Value.__add__, terms[first : first + self.group]))
+            errors.append(error)
+        return Pair(hi, state.lo + pairwise(Value.__add__, errors))
 
     def merge(self, a: Any, b: Any) -> Any:
         return a.plus(b)
@@ -117,24 +120,40 @@ class Sum(Reducer):
         return either(abs(state.hi) < INF, state.normalised(), state)
 
 
+class PositiveSum(Sum):
+    """Of non-negative terms, which saves an operation."""
+
+    def add(self, state: Any, terms: Sequence[Value]) -> Any:
+        return self._add(state, terms, positive_sum)
+
+
 @dataclass(frozen=True)
-class OrderedSum(Sum):
+class OrderedSum(PositiveSum):
     """Of non-negative terms, in half the operations. It runs from `anchor`, which is taken off at the end.
 
     It is as exact as `Sum` while no group reaches twice the anchor. A larger one may be rounded once more.
+    But terms below the anchor's last place are only added plainly, and enough of them outweigh the anchor.
+    So where `too_many` holds, this is a `PositiveSum`.
     """
 
     anchor: float = 0
+    too_many: Value | None = None
+
+    def _anchor(self, like: Value) -> Value:
+        anchor = like.full(self.anchor)
+        return anchor if self.too_many is None else select(self.too_many, 0, anchor)
 
     def start(self, zero: Value) -> Any:
-        return Pair(zero.full(self.anchor), zero)
+        return Pair(self._anchor(zero), zero)
 
-    def _plus(self, state: Pair, term: Value) -> Pair:
-        hi, error = ordered_sum(state.hi, term)
-        return Pair(hi, state.lo + error)
+    def add(self, state: Any, terms: Sequence[Value]) -> Any:
+        ordered = self._add(state, terms, ordered_sum)
+        if self.too_many is None:
+            return ordered
+        return rarely(self.too_many, partial(super().add, state, terms), ordered)
 
     def finish(self, state: Any) -> Any:
-        return Pair(state.hi - self.anchor, state.lo)
+        return Pair(state.hi - self._anchor(state.hi), state.lo)
 
 
 class TopAndRest(NamedTuple):

@@ -39,7 +39,7 @@ class TopK(LogSumExp):
 
     def _reporter(self, tile: Tile, theta: Theta, mass: Mass) -> Callable[[Value, Entry], None]:
         shift, spoiled = self.shift(theta, mass.peak), mass.spoilage() != 0
-        finish = mass.log_total(shift).hi if self.has("log") else mass.weight()
+        finish = mass.log_total(shift).hi if self.has("log") else mass.normaliser()
 
         def report(rank: Value, entry: Entry) -> None:
             key = entry.key.widen(tile.lanes)

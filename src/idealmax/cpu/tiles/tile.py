@@ -11,6 +11,7 @@ from idealmax.cpu.simd import (
     Value,
     Variable,
     constant,
+    leaves,
     loop,
     mapped,
     minimum,
@@ -26,8 +27,8 @@ T = TypeVar("T")
 UNROLL = 4
 """Registers in one step of a pass: enough independent exponentials to fill the pipelines."""
 
-TIDY_EVERY = 64
-"""Steps after which a sum's compensation is folded into it, well before its own rounding could show."""
+TIDY_EVERY = 32
+"""Steps after which a sum is set aside and begun again, before the rounding of its compensation can show."""
 
 Fetch = Callable[[str, str], Value]
 """Loads the operand of a name as a kind."""
@@ -221,13 +222,19 @@ class Tile:
 
 
 def tidily(reducer: Reducer, state: Variable[Any], stop: Value, stride: int) -> Iterator[Value]:
-    """Loop over the positions of a pass's steps, and tidy its state now and then."""
+    """Loop over the positions of a pass's steps. Long passes are reduced in runs, whose states are merged."""
     if reducer.is_idempotent:
         yield from loop(0, stop, stride)
         return
-    for first in loop(0, stop, TIDY_EVERY * stride):
-        yield from loop(first, minimum(first + TIDY_EVERY * stride, stop), stride)
-        state.set(reducer.tidy(state.get()))
+    run, start = TIDY_EVERY * stride, reducer.start(leaves(state.get())[0].full(0))
+    set_aside = Variable(reducer.finish(start))
+    for first in loop(0, stop, run):
+        with when(first > 0):
+            set_aside.set(reducer.tidy(reducer.merge(set_aside.get(), reducer.finish(state.get()))))
+            state.set(start)
+        yield from loop(first, minimum(first + run, stop), stride)
+    with when(stop > run):
+        state.set(reducer.merge(set_aside.get(), state.get()))
 
 
 def accumulate(reducer: Reducer, state: Variable[Any], terms: Any, zero: Value, fresh: Value | None) -> None:
