@@ -29,27 +29,28 @@ class Found(NamedTuple):
     tried: int
 
 
-def climb(errors, starts, rng, rounds=40, chains=16, binade=LN_2):
-    """The row with the largest error that can be reached from the best `chains` of the rows `starts`.
+def climb(errors, starts, rng, rounds=40, binade=LN_2, aim=None):
+    """The row with the largest error that can be reached from the rows `starts`, a power of two of them.
 
     `errors` maps a batch, always of the shape and type of `starts`, to errors per row or per entry.
-    A step of `binade` doubles an entry's exponential.
+    A step of `binade` doubles an entry's exponential. `aim` may adjust each batch of changed rows.
     """
-
-    def by_row(rows):
-        return np.reshape(errors(rows), (len(rows), -1)).max(1)
-
-    first = by_row(starts)
-    chosen = np.argsort(-first)[:chains]
-    rows, records, chain = starts[chosen], first[chosen], np.arange(chains)
-    for _ in range(rounds):
-        trials = _changed(np.repeat(rows, len(starts) // chains, 0), rng, binade)
-        scores = by_row(trials).reshape(chains, -1)
-        best = scores.argmax(1)
-        gains = scores[chain, best] >= records
-        rows[gains] = trials.reshape(chains, -1, rows.shape[1])[chain, best][gains]
-        records = np.maximum(records, scores[chain, best])
-    return Found(float(records.max()), rows[records.argmax()].tolist(), len(starts) * (1 + rounds))
+    count, n = starts.shape
+    rows, scores = starts, np.reshape(errors(starts), (count, -1)).max(1)
+    found = scores.max(), starts[scores.argmax()]
+    for kept in 2 ** np.linspace(np.log2(count) - 3, 1, rounds).round().astype(int):  # fewer and fewer
+        leaders = np.argsort(-scores)[:kept]
+        rows, scores = rows[leaders], scores[leaders]
+        trials = _changed(np.repeat(rows, count // kept, 0), rng, binade)
+        trials = (aim(trials) if aim else trials).reshape(kept, -1, n)
+        results = np.reshape(errors(trials.reshape(count, n)), (kept, count // kept, -1)).max(2)
+        results[(trials == rows[:, None]).all(2)] = 0
+        best, gained = trials[np.arange(kept), results.argmax(1)], results.max(1)
+        # A small loss is accepted, or a row whose last rounding was lucky would never move again.
+        moves = gained >= 0.93 * scores
+        rows, scores = np.where(moves[:, None], best, rows), np.where(moves, gained, scores)
+        found = max(found, (scores.max(), rows[scores.argmax()]), key=lambda pair: pair[0])
+    return Found(float(found[0]), found[1].tolist(), count * (1 + rounds))
 
 
 def _changed(rows, rng, binade):
@@ -66,6 +67,25 @@ def _changed(rows, rng, binade):
     # Equal entries have equal errors, which do not average out in a sum. So they often move together.
     moves = np.where(kind < 5, np.arange(n) == entry, x == own)
     return np.where(moves, new, x).astype(rows.dtype)
+
+
+def _aimed(rows, rng, binade):
+    """Most rows with one entry moved, so that another's probability lies a few ULPs under a power of two.
+
+    A result that is too high then falls among the wider spacings above, and its rounding costs twice as much.
+    """
+    (count, n), u = rows.shape, reference.ml_dtypes.finfo(rows.dtype).eps / 2
+    row, p = np.arange(count), reference.softmax(rows, theta=LN_2 / binade)
+    order = np.argsort(-p, 1)
+    target, moved = order[:, -1], order[row, rng.integers(1, max(2, n - 1), count)]
+    with np.errstate(all="ignore"):
+        goal = np.exp2(np.round(np.log2(p[row, target]))) * (
+            1 - rng.uniform(1, 3.5, count).astype(p.dtype) * u
+        )
+        step = np.log2(1 + (p[row, target] / goal - 1) / p[row, moved]) * binade
+    aimed = rows.copy()
+    aimed[row, moved] = rows[row, moved] + np.where(np.isfinite(step) & (rng.random(count) < 0.75), step, 0)
+    return aimed
 
 
 def starting_rows(rng, dtype, count, n, binade=LN_2):
@@ -103,7 +123,8 @@ def worst(name, function, dtype, *, n=6, batch=1024, rounds=40, seed=0, **option
     def errors(x):
         return reference.answers(x, **options).ulps(name, np.asarray(function(x)))
 
-    return climb(errors, starts, rng, rounds, max(1, batch // 64), binade)
+    aim = partial(_aimed, rng=rng, binade=binade) if name == "softmax" else None
+    return climb(errors, starts, rng, rounds, binade, aim)
 
 
 def laid_out(function, length, axis=-1, seed=0):

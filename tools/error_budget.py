@@ -85,7 +85,7 @@ def exponential(kind):
 
 
 def peak_exponential(kind):
-    """`Shift.peak_exp`, as a function of the highest score's magnitude. Its last two steps are compensated."""
+    """`Shift.peak_exp`, by the highest score's magnitude. Its last two steps are compensated."""
     r, c = reduced_arguments(kind), (1, *EXP2[kind, BITS[kind]])
     errors = (
         ends(fit_error(kind, c, lambda x: 2**x, r)) + horner_error(c, r, range(2, len(c) - 1)) / 2 ** r[:-1]
@@ -117,19 +117,19 @@ def logarithm(kind, logs):
     return worst
 
 
-def summation(kind):
+def summation(kind, anchored):
     """All that is of second order in u: the sums' compensation, their merges, k, and the reciprocal."""
     u, steps = 2.0 ** -BITS[kind], TIDY_EVERY + 2  # a row's ends add to a run
     # An addition's error is at most u times the sum. A step adds up its four as a tree, then adds that to
     # the compensation, which has grown by four in each earlier step. Setting a run aside rounds it twice.
     per_term = 2 + (steps + 1) / 2 + 2
     anchors = (MOST_ANCHORED if kind == "float32" else LONGEST) * 2**0.5 / SCALED_EXP2[kind][0]
-    return (per_term * (anchors + UNROLL * steps) + 16 * MOST_MERGES + 16 * farthest(kind)) * u
+    return (per_term * (anchors * anchored + UNROLL * steps) + 16 * MOST_MERGES + 16 * farthest(kind)) * u
 
 
 def budget(kind):
     """The terms, in u, and the bounds that follow, in ULPs. A last rounding counts as 1."""
-    exp, peak, small = exponential(kind), peak_exponential(kind), summation(kind)
+    exp, peak, small = exponential(kind), peak_exponential(kind), summation(kind, anchored=False)
     logs = np.geomspace(2.0**-20, np.log(LONGEST), 20_000)
     log, share = logarithm(kind, logs), -np.expm1(-logs)  # the share of the sum that is not the peak's
     # The larger of logsumexp and the highest score is at least half the logarithm. From twice the
@@ -141,8 +141,9 @@ def budget(kind):
         "exponential": exp,
         "peak's exponential": peak(np.inf),
         "logarithm": log.max(),
-        "second order": small,
-        "softmax": 2 * exp + small + 1,
+        "sum": summation(kind, anchored=True),
+        "sum without the peak": small,
+        "softmax": 2 * exp + summation(kind, anchored=True) + 1,
         "log_softmax": max(log_total + 1, 2) + 1,
         "logsumexp": max(cancelled, log_total / 2) + 1,
     }
@@ -174,7 +175,7 @@ def polynomial32(r, fma=fma32):
 
 
 def exponential_at_every_argument(smallest=0.0):
-    """`exponential("float32")`, with the polynomial evaluated at every float32 r from `smallest` in size up."""
+    """`Shift.exp`, with its polynomial evaluated at every float32 r from `smallest` in size up."""
     first, last = np.float32([smallest, reduced_arguments("float32")[-1]]).view(np.int32)
     worst = 0.0
     for start in range(first, last + 1, 2**14):

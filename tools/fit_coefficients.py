@@ -19,8 +19,8 @@ EXP2_DEGREES = {
 }
 LOG_TERMS = {"float32": 3, "float64": 8}
 SCALE = 1.15625
-"""Up to 1.165, the second step from the end of Horner's rule stays under 1/4 at r = −1/2. Up to 1.189, the
-polynomial passes 1, where its last rounding is worst, only at an |r| under 1/4, whose own roundings are less."""
+"""The value of `SCALED_EXP2` at 0. A larger one makes its roundings at r = −1/2 count for less. From 1.165,
+one of Horner's steps would pass 1/4 there, and its rounding would double."""
 SERIES_TERMS = {"float32": 11, "float64": 17}
 LEADING_TERMS = 6
 """Of those, the ones that are held as two floats."""
@@ -148,8 +148,8 @@ def source():
             *exp2,
             "}",
             "",
-            "# c[0]·2^r ≈ c[0] + c[1]·r + …, for results as wide as the working type. With this c[0], the roundings of",
-            "# r and of Horner's rule add up to less than 1.5 half-ULPs. With 1 they would add up to 1.7.",
+            "# c[0]·2^r ≈ c[0] + c[1]·r + …, for results as wide as the working type. With this c[0], the",
+            "# roundings of r and of Horner's rule add up to under 1.5 half-ULPs. With 1 they come to 1.7.",
             "SCALED_EXP2: dict[str, tuple[float, ...]] = {",
             *(scaled_exp2(kind, edge) for kind in SIGNIFICAND),
             "}",

@@ -31,7 +31,7 @@ def _far(floats: Floats) -> int:
 
 def _exp2(r: Pair) -> Pair:
     """`2^r` for |r| ≤ 1/2, to nearly twice the working precision: a sum may be converted many times over."""
-    leading, others = EXP2_SERIES[r.hi.kind]
+    r, (leading, others) = exact_sum(*r), EXP2_SERIES[r.hi.kind]
     total = Pair.of(polynomial(r.hi, others))
     for hi, lo in reversed(leading):
         total = total.times(r).plus(Pair(r.hi.full(hi), r.hi.full(lo)))
@@ -117,17 +117,27 @@ class Shift(NamedTuple):
             return difference if minus is None else difference - minus
         return fma(difference, theta.hi / half, 0 if minus is None else -minus)
 
+    def _peak_power(self) -> Pair:
+        """The peak's r."""
+        hi, lo = self.theta.k.times(self._settle(self.peak, self.offset, self.peak))
+        return Pair(hi - self.height, lo)
+
+    def _lifted(self, near_one: Pair) -> Pair:
+        return near_one.times(self.peak.full(self._polynomial[0] * 2.0 ** FLOATS[self.peak.kind].lift))
+
     def peak_exp(self) -> Pair:
-        """`exp(peak)` within 0.12 half-ULPs."""
-        power = self.theta.k.times(self._settle(self.peak, self.offset, self.peak))
-        r, first = power.hi - self.height, self.coefficients[0]
+        """`exp(peak)` within 0.13 half-ULPs."""
+        (r, r_lo), first = self._peak_power(), self.coefficients[0]
         tail = polynomial(r, self.coefficients[1:])
         slope = fma(r, tail, first)
         slope_error = fma(r, tail, first - slope)
         hi = fma(r, slope, 1)
         lo = fma(r, slope_error, fma(r, slope, 1 - hi))
-        scale = hi.full(self._polynomial[0] * 2.0 ** FLOATS[hi.kind].lift)
-        return ordered_sum(hi, fma(power.lo * first, hi, lo)).times(scale)
+        return self._lifted(ordered_sum(hi, fma(r_lo * first, hi, lo)))
+
+    def precise_peak_exp(self) -> Pair:
+        """The same with no error to speak of, in five times the operations."""
+        return self._lifted(_exp2(self._peak_power()))
 
     def conversion(self, lower: Shift) -> tuple[Pair, Value]:
         """Two factors that bring exponentials from the shift of a lower peak to this one.
@@ -141,9 +151,7 @@ class Shift(NamedTuple):
         drop = self._settle(lower.offset, self.offset, lower.offset - self.offset)
         power = self.theta.k.times(minimum(maximum(drop, -limit), limit))
         n = nearest_integer(power.hi)
-        near_one = rarely(
-            (drop != 0).any(), lambda: _exp2(exact_sum(power.hi - n, power.lo)), Pair.of(n.full(1))
-        )
+        near_one = rarely((drop != 0).any(), lambda: _exp2(Pair(power.hi - n, power.lo)), Pair.of(n.full(1)))
         n = minimum(n + lower.height - self.height, 2)  # only a dead piece, all zeros, exceeds 1
         last = maximum(n - HEADROOM, 1 - floats.bias)
         first = select(n < -floats.depth, 0, power_of_two(n - last))

@@ -11,8 +11,11 @@ from collections.abc import Callable
 from math import inf, nan, prod
 from typing import NamedTuple
 
+from array_api_compat import is_jax_namespace
+
 from idealmax.portable.arithmetic import total
 from idealmax.portable.space import Space, quiet
+from idealmax.portable.subnormals import without_subnormals
 from idealmax.portable.theta import Theta
 from idealmax.rules.axes import per_slice_shape, reduced_axes
 from idealmax.rules.scores import Array, Scores
@@ -41,10 +44,12 @@ def load(scores: Scores) -> tuple[Array, Theta]:
     x = space.cast(scores.x, scores.work)
     if scores.bias is not None:
         x = x + space.cast(scores.bias, scores.work)
+    if (kept := scores.kept) is not None:
+        x = xp.where(kept, x, -inf)
+    if not theta.is_one and is_jax_namespace(xp):
+        x, theta = without_subnormals(x, scores.axes, theta)
     x = space.cast(x)
-    if not theta.is_one:
-        x = xp.where(theta.negative & (x != -inf), -x, x)
-    return (x if (kept := scores.kept) is None else xp.where(kept, x, -inf)), theta
+    return (x if theta.is_one else xp.where(theta.negative & (x != -inf), -x, x)), theta
 
 
 def shifted(x: Array, peak: Array, theta: Theta) -> tuple[Array, Array]:
@@ -106,7 +111,7 @@ def rest_under(peak: Array, states: State, theta: Theta, add: Callable[[Array], 
 def finish(state: State, theta: Theta) -> Array:
     """The logsumexp."""
     xp = theta.space.xp
-    return xp.where(state.peak == -inf, -inf, theta.times(state.peak) + xp.log1p(state.rest))
+    return xp.where(state.peak == -inf, -inf, theta.score(state.peak) + xp.log1p(state.rest))
 
 
 @quiet

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from copy import copy
 from math import inf
 from typing import Any, NamedTuple
 
@@ -41,6 +42,22 @@ class Theta:
             scale = _factors(space.xp, space.floats(scale), reciprocal, space.limits)
         self.power, self.high, self.low = map(space.cast, scale[:3])
         self.negative, self.zero, self.infinite = scale[3:]
+        self._for_entries = self.power, self.high, self.low
+
+    def exceeds(self, limit: float) -> Array:
+        """Whether |θ| does, for a limit of at least 1."""
+        return self.infinite | (self.power > 1) | ((self.power == 1) & (self.high > limit))
+
+    def for_entries_times(self, factor: float, where: Array) -> Theta:
+        """A θ whose `gap` and `score` undo this factor in the entries, in slices where |θ| exceeds 1."""
+        xp, theta = self.space.xp, copy(self)
+        in_power = self.power > 1
+        theta._for_entries = (
+            xp.where(where & in_power, self.power / factor, self.power),
+            xp.where(where & ~in_power, self.high / factor, self.high),
+            xp.where(where & ~in_power, self.low / factor, self.low),
+        )
+        return theta
 
     def gap(self, x: Array, peak: Array) -> tuple[Array, Array]:
         """`|θ|·(x − peak)` rounded, and its rounding error. For finite `x`, `peak` and θ."""
@@ -49,10 +66,11 @@ class Theta:
             rounded, error = two_sum(x, -peak)
             return rounded, xp.where(xp.isfinite(error), error, 0.0)
         # Apply the power first, or what the subtraction loses may underflow. Near overflow, shrink instead.
-        large = xp.abs(peak) * self.power > 2.0**64
-        first, then = xp.where(large, 0.25, self.power), xp.where(large, self.power, 1.0)
+        power, high, low = self._for_entries
+        large = xp.abs(peak) * power > 2.0**64
+        first, then = xp.where(large, 0.25, power), xp.where(large, power, 1.0)
         difference, lost = (part * then for part in two_sum(x * first, -peak * first))
-        high, low = (xp.where(large, 4 * part, part) for part in (self.high, self.low))
+        high, low = (xp.where(large, 4 * part, part) for part in (high, low))
         head, tail = split(difference, (precision(self.space.limits) + 1) // 2)
         rounded, error = two_sum(head * high, (tail + lost) * high + (difference + lost) * low)
         sound = xp.isfinite(error)
@@ -60,12 +78,19 @@ class Theta:
 
     def times(self, values: Array) -> Array:
         """`|θ|·values`, where 0·inf is 0."""
+        return self._times(values, self.power, self.high, self.low)
+
+    def score(self, x: Array) -> Array:
+        """The same for loaded entries."""
+        return self._times(x, *self._for_entries)
+
+    def _times(self, values: Array, power: Array, high: Array, low: Array) -> Array:
         if self.is_one:
             return values
         xp = self.space.xp
         # A choice between the two factors keeps a compiler from multiplying them first, which may overflow.
-        product = xp.where(self.infinite | xp.isinf(values), values * inf, values * self.power)
-        product = product * (self.high + self.low)
+        product = xp.where(self.infinite | xp.isinf(values), values * inf, values * power)
+        product = product * (high + low)
         return xp.where((values == 0) | (self.zero & ~xp.isnan(values)), 0.0, product)
 
 

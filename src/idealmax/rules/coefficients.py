@@ -48,8 +48,8 @@ EXP2: dict[tuple[str, int], tuple[float, ...]] = {
     ),
 }
 
-# c[0]·2^r ≈ c[0] + c[1]·r + …, for results as wide as the working type. With this c[0], the roundings of
-# r and of Horner's rule add up to less than 1.5 half-ULPs. With 1 they would add up to 1.7.
+# c[0]·2^r ≈ c[0] + c[1]·r + …, for results as wide as the working type. With this c[0], the
+# roundings of r and of Horner's rule add up to under 1.5 half-ULPs. With 1 they come to 1.7.
 SCALED_EXP2: dict[str, tuple[float, ...]] = {
     "float32": (  # relative error 2.6e-09
         1.15625,

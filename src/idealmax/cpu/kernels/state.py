@@ -22,7 +22,7 @@ class Summary(LogSumExp):
 
     def conclude(self, tile: Tile, theta: Theta, state: Mass) -> None:
         assert state.apart is not None
-        rest, top = state.apart.rest, self.shift(theta, state.peak).peak_exp()
+        rest, top = state.apart.rest, self.shift(theta, state.peak).precise_peak_exp()
         tile.put("peak", state.peak + state.spoilage())
         tile.put(
             "rest",
@@ -38,7 +38,7 @@ class GivenState(Kernel):
 
     def reduce(self, tile: Tile, theta: Theta) -> Mass:
         peak, lift = tile.take("peak", self.kind), 2.0 ** FLOATS[self.kind].lift
-        top = self.shift(theta, peak).peak_exp()
+        top = self.shift(theta, peak).precise_peak_exp()
         rest = Pair.of(tile.take("rest", "float64") * lift).to(self.kind).times(top.scaled(1 / lift))
         return Mass(peak, top.plus(rest), TopAndRest(top.hi, rest))
 
