@@ -12,6 +12,7 @@ from array_api_compat import array_namespace, device
 
 from idealmax import portable
 from idealmax.arrays.library import Library
+from idealmax.arrays.ndarray import both, refuse_mask
 from idealmax.arrays.numpy_library import NUMPY
 from idealmax.portable.arithmetic import quotient_of_sum
 from idealmax.portable.space import Space, quiet
@@ -84,16 +85,19 @@ def unwrap(library: Library, x: Array, axis: Axis, options: Options) -> Scores:
     if isinstance(scale, Real):
         check_scale_value(name, scale := float(scale))
     elif scale is not None:
+        refuse_mask(name, scale)
         scale, kind, _ = library.adopt(scale, x)
         check_scale_array(name, kind, tuple(scale.shape), shape, axes)
         check_scale_value(name, (library.extremes(scale) or (inf,))[0])
     where, bias = options.where, options.bias
     if where is not None:
-        where, kind, _ = library.adopt(where, x)
+        where, kind, unmasked = library.adopt(where, x)
         check_where(kind, tuple(where.shape), shape)
+        where = both(where, unmasked)
     if bias is not None:
-        bias, kind, _ = library.adopt(bias, x)
+        bias, kind, unmasked = library.adopt(bias, x)
         check_bias(kind, tuple(bias.shape), shape)
+        where = both(where, unmasked)
     return Scores(
         x, axes, scale, name == "temperature", where, bias, dtypes.working_type(own, result), result
     )

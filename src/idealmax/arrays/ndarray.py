@@ -30,9 +30,7 @@ def unwrap(x: Any, axis: Axis, options: Options) -> Scores:
     theta, temperature, where, bias, dtype = options
     scale = masked = None
     if type(x) is not np.ndarray:
-        if np.ma.is_masked(x):
-            masked = x.mask
-        x = _as_array(x)
+        x, masked = _as_array(x), mask_of(x)
     work, result = _types(x.dtype, None if dtype is None else _requested_type(dtype))
     axes = reduced_axes(axis, x.ndim)
     if theta is not None or temperature is not None:
@@ -43,6 +41,10 @@ def unwrap(x: Any, axis: Axis, options: Options) -> Scores:
     if bias is not None:
         bias = eager(bias)
         check_bias(name_of(bias.dtype), bias.shape, x.shape)
+    if where is not options.where or bias is not options.bias:  # then one may have been a masked array
+        for option in (options.where, options.bias):
+            if (mask := mask_of(option)) is not None:
+                where = both(where, ~mask)
     return tuple.__new__(Scores, (x, axes, scale, temperature is not None, where, bias, work, result, masked))
 
 
@@ -50,6 +52,22 @@ def unwrap(x: Any, axis: Axis, options: Options) -> Scores:
 def _types(own: np.dtype[Any], requested: str | None) -> tuple[str, str]:
     result = dtypes.result_type(own.name, requested)
     return dtypes.working_type(own.name, result), result
+
+
+def mask_of(argument: Any) -> NDArray[np.bool] | None:
+    """The mask of a masked array, if it hides any entry."""
+    is_subclass = type(argument) is not np.ndarray and isinstance(argument, np.ndarray)
+    return argument.mask if is_subclass and np.ma.is_masked(argument) else None
+
+
+def both(where: Any, unmasked: Any) -> Any:
+    """The entries that `where` keeps and no mask hides. None stands for all."""
+    return where if unmasked is None else unmasked if where is None else where & unmasked
+
+
+def refuse_mask(name: str, argument: Any) -> None:
+    if mask_of(argument) is not None:
+        raise ValueError(f"{name} has masked entries, which have no meaning there; use {name}.filled(value)")
 
 
 def eager(argument: Any) -> NDArray[Any]:
@@ -76,6 +94,7 @@ def _requested_type(dtype: Any) -> str:
 
 def _unwrap_scale(name: str, scale: Any, shape: Shape, axes: tuple[int, ...]) -> float | NDArray[np.float64]:
     if type(scale) is not float and not isinstance(scale, Real):
+        refuse_mask(name, scale)
         scale = eager(scale)
         check_scale_array(name, name_of(scale.dtype), scale.shape, shape, axes)
         if scale.ndim:

@@ -1,30 +1,30 @@
-"""The gradients of logsumexp, and of the four functions whose result `y` is all that the gradient needs."""
+"""The gradients of softmax, log_softmax, logsumexp, sparsemax and entmax15."""
 
 from __future__ import annotations
 
-from math import inf, nan
+from math import nan
 
 from idealmax.portable.rows import Rows
 from idealmax.portable.space import quiet
 from idealmax.rules.scores import Array, Scores
 
 
-def _forward(scores: Scores, dead: float) -> tuple[Rows, Array, Array]:
-    """The rows, the result `y` with `dead` where it is excluded, and which slices are NaN."""
+def _forward(scores: Scores) -> tuple[Rows, Array, Array]:
+    """The rows, the result `y` with 0 where it is excluded, and which slices are NaN."""
     rows = Rows(scores)
     xp, where = rows.xp, rows.arranged.where
     y = rows.space.cast(rows.arranged.x)
-    y = y if where is None else xp.where(where, y, dead)
+    y = y if where is None else xp.where(where, y, 0.0)
     return rows, y, xp.any(xp.isnan(y), axis=-1, keepdims=True)
 
 
 @quiet
 def _centred(scores: Scores, dy: Array, power: float) -> Array:
     """`θ·g·(dy − the mean of dy under g)`, for the weights `g = y^power`."""
-    rows, y, spoiled = _forward(scores, 0.0)
+    rows, y, spoiled = _forward(scores)
     xp, live = rows.xp, y > 0
     g, dy = xp.where(live, y**power, 0.0), xp.where(live, rows.like_x(dy), 0.0)
-    return rows.gradient(g * (dy - rows.sum(g * dy) / rows.sum(g)), live, spoiled)
+    return rows.gradient(g * rows.centred(dy, g), live, spoiled)
 
 
 def grad_softmax(scores: Scores, dy: Array) -> Array:
@@ -40,19 +40,20 @@ def grad_sparsemax(scores: Scores, dy: Array) -> Array:
 
 
 @quiet
-def grad_log_softmax(scores: Scores, dy: Array) -> Array:
-    rows, y, spoiled = _forward(scores, -inf)
-    xp, live = rows.xp, y > -inf
-    dy = xp.where(live, rows.like_x(dy), 0.0)
-    return rows.gradient(-dy * xp.expm1(y) - xp.exp(y) * (rows.sum(dy) - dy), live, spoiled)
+def grad_log_softmax(scores: Scores, dy: Array, from_result: bool = True) -> Array:
+    """Log-probabilities are their own logits, with θ applied."""
+    rows = Rows(scores)
+    logits = Rows(scores._replace(scale=None)) if from_result else rows
+    dy = rows.xp.where(logits.live, rows.like_x(dy), 0.0)
+    return rows.gradient(logits.through_log(dy), logits.live, logits.spoiled)
 
 
 @quiet
 def grad_jacobian(scores: Scores) -> Array:
-    rows, y, spoiled = _forward(scores, 0.0)
+    rows, y, spoiled = _forward(scores)
     xp, index = rows.xp, rows.space.arange(rows.n)
     identity = rows.space.cast(index[:, None] == index[None, :])
-    flat = xp.reshape(y[..., :, None] * (identity - y[..., None, :]), (*rows.shape, rows.n**2))
+    flat = xp.reshape(y[..., None, :] * rows.centred(identity, y[..., None, :]), (*rows.shape, rows.n**2))
     flat = xp.where(spoiled, nan, rows.times_theta(flat))
     return rows.space.result(flat, scores.result, (*rows.shape, rows.n, rows.n))
 

@@ -6,6 +6,7 @@ from functools import cached_property
 from math import inf, nan, prod
 
 from idealmax.portable.arithmetic import total
+from idealmax.portable.likely import centred, through_log
 from idealmax.portable.space import Space
 from idealmax.portable.state import State, load, log_probabilities, probabilities, summarise
 from idealmax.portable.theta import Factors, Theta
@@ -70,6 +71,20 @@ class Rows:
 
     def sum(self, terms: Array) -> Array:
         return total(self.space, terms)
+
+    def centred(self, values: Array, weights: Array) -> Array:
+        return centred(self.xp, self.sum, values, weights)
+
+    def through_log(self, g: Array) -> Array:
+        return through_log(self.xp, self.sum, g, self.p)
+
+    def times_logp(self, q: Array) -> Array:
+        """`q·logp`, which may be in range though `logp` is not. A `q` of 0 gives 0."""
+        xp = self.xp
+        half_gap = self.x / 2 - self.state.peak / 2
+        overflowed = xp.isfinite(half_gap) & (self.logp == -inf) & ~self.theta.infinite
+        terms = xp.where(overflowed, self.theta.times(2 * q) * half_gap, q * self.logp)
+        return xp.where(q == 0, 0.0, terms)
 
     def like_x(self, array: Array) -> Array:
         """The rows of an argument that is laid out as x is."""

@@ -55,7 +55,7 @@ def segment_softmax(scores: Scores, ids: Array, count: int) -> Array:
 def grad_segment_softmax(scores: Scores, dy: Array, ids: Array, count: int) -> Array:
     rows = _Segments(scores, ids)
     dy = rows.xp.where(rows.live, rows.like_x(dy), 0.0)
-    return rows.gradient(rows.p * (dy - rows.sum(rows.p * dy)))
+    return rows.gradient(rows.p * rows.centred(dy, rows.p))
 
 
 @quiet
@@ -68,7 +68,7 @@ def segment_log_softmax(scores: Scores, ids: Array, count: int) -> Array:
 def grad_segment_log_softmax(scores: Scores, dy: Array, ids: Array, count: int) -> Array:
     rows = _Segments(scores, ids)
     dy = rows.xp.where(rows.live, rows.like_x(dy), 0.0)
-    return rows.gradient(dy - rows.p * rows.sum(dy))
+    return rows.gradient(rows.through_log(dy))
 
 
 @quiet
@@ -87,4 +87,4 @@ def segment_logsumexp(scores: Scores, ids: Array, count: int) -> Array:
 @quiet
 def grad_segment_logsumexp(scores: Scores, dy: Array, ids: Array, count: int) -> Array:
     rows = _Segments(scores, ids)
-    return rows.gradient(rows.p * rows.xp.take(rows.like_x(dy), ids, axis=-1))
+    return rows.gradient(rows.p * rows.like_x(rows.xp.take(dy, ids, axis=scores.axes[0])))

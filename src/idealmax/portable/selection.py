@@ -32,7 +32,7 @@ def grad_top_k(scores: Scores, dy: Array, log: bool) -> Array:
     padded = xp.concat([dy, rows.space.full((*rows.shape, rows.n - dy.shape[-1]), 0.0)], axis=-1)
     g = xp.take_along_axis(padded, xp.argsort(_ranking(rows), axis=-1), axis=-1)
     g = xp.where(rows.live, g if log else g * rows.p, 0.0)
-    return rows.gradient(g - rows.p * rows.sum(g))
+    return rows.gradient(rows.through_log(g))
 
 
 @quiet

@@ -10,6 +10,10 @@ from idealmax.rules.scores import Array, Scores
 ORDINARY_SCALES = (2.0**-30, 2.0**30)
 """A θ or temperature in this range needs no care: its two-part product with log2(e) is within float32's."""
 
+LIKELY = 0.625
+"""Above this probability, 1 − p and the sums over a slice less the entry's own term would lose digits, so
+gradients take them from the other entries. Even after rounding, only one entry of a slice can exceed it."""
+
 LAUNCHES: ContextVar[list[Any] | None] = ContextVar("launches", default=None)
 """If this holds a list, the compiled backend adds each launch to it: a function that repeats it on a tuple
 of like arrays, those arrays by name, and the names of the ones that are constants."""
@@ -37,7 +41,8 @@ class Backend(Protocol):
     Dead entries come last. Among ties the lowest index comes first.
 
     **Gradients** have x's shape. They are exactly 0 at a dead entry, whatever `dy` is there, and NaN
-    throughout a NaN slice. In the product with θ, 0·inf is 0.
+    throughout a NaN slice. In the product with θ, 0·inf is 0. A nearly certain entry's keeps its digits:
+    see `LIKELY`.
     """
 
     def chunk_state(self, scores: Scores) -> tuple[Array, Array]:
@@ -127,8 +132,12 @@ class Backend(Protocol):
         is dead if `where` excludes it or it has no probability (y = 0, or −inf for log_softmax).
         """
 
-    def grad_log_softmax(self, scores: Scores, dy: Array) -> Array:
-        """Any axes: `θ·(dy − exp(y)·Σ dy)`, summed over live entries."""
+    def grad_log_softmax(self, scores: Scores, dy: Array, from_result: bool = True) -> Array:
+        """Any axes: `θ·(dy − p·Σ dy)`, summed over live entries, where `p` is the softmax of `y`.
+
+        Unless `from_result`, `scores` are those of the forward call. Then an entry whose log-probability
+        overflowed to −inf is known to be live.
+        """
 
     def grad_sparsemax(self, scores: Scores, dy: Array) -> Array:
         """Any axes: `θ·(dy − mean dy)`, averaged over live entries."""

@@ -7,6 +7,7 @@ from typing import Any
 
 from idealmax.arrays.calls import operands
 from idealmax.arrays.library import Library, by_layout
+from idealmax.arrays.ndarray import both
 from idealmax.rules import arguments
 from idealmax.rules.dtypes import FLOATS, as_float, working_type
 from idealmax.rules.scores import Array, Scores
@@ -157,8 +158,7 @@ def _pair(library: Library, scores: Scores, y: Any, promote: bool) -> tuple[Scor
         work = working_type(dtype, scores.work)
         scores = scores._replace(work=work, result=work if promote else scores.result)
     y = operands.stretched(library, "y", y, scores.x.shape)
-    if unmasked is not None:  # a mask acts as `where`, which applies to both
-        scores = scores._replace(where=unmasked if scores.where is None else unmasked & scores.where)
+    scores = scores._replace(where=both(scores.where, unmasked))  # a mask acts as `where`, on both inputs
     return scores, scores._replace(x=y)
 
 

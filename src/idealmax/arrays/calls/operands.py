@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from idealmax.arrays.library import Library
+from idealmax.arrays.ndarray import refuse_mask
 from idealmax.rules import arguments
 from idealmax.rules.axes import Shape, broadcasts_to, per_slice_shape
 from idealmax.rules.dtypes import LONG_DOUBLE, as_float
@@ -25,10 +26,8 @@ def wide(scores: Scores) -> str:
 
 def plain(library: Library, scores: Scores, name: str, value: Any) -> tuple[Array, str]:
     """The argument as an array, and its type."""
-    array, dtype, unmasked = library.adopt(value, scores.x)
-    if unmasked is not None:
-        raise ValueError(f"{name} has masked entries, which have no meaning there; use {name}.filled(value)")
-    return array, dtype
+    refuse_mask(name, value)
+    return library.adopt(value, scores.x)[:2]
 
 
 def integers(library: Library, scores: Scores, name: str, value: Any) -> Array:

@@ -25,6 +25,13 @@ def grad_from_result(library: Library, scores: Scores, name: str, dy: Any) -> Ar
     return getattr(library.backend(scores, dy), name)(scores, dy)
 
 
+@by_layout
+def grad_log_softmax_from_logits(library: Library, scores: Scores, dy: Any) -> Array:
+    """For autograd: only the logits tell a dead entry from one whose log-probability overflowed."""
+    dy = operands.full_dy(library, scores, dy, scores.x.shape)
+    return library.backend(scores, dy).grad_log_softmax(scores, dy, False)
+
+
 def grad_jacobian(library: Library, scores: Scores) -> Array:
     slice_length(scores)
     return library.backend(scores).grad_jacobian(scores._replace(bias=None))

@@ -49,7 +49,8 @@ class _Jax:
 
     def adopt(self, value: Any, like: Array) -> tuple[Array, str, Array | None]:
         if not isinstance(value, jax.Array):
-            return NUMPY.adopt(value, like)
+            array, name, unmasked = NUMPY.adopt(value, like)
+            return array.copy(), name, unmasked  # JAX may read it much later, in a backward pass
         name = name_of(value.dtype)
         values = _readable(value) if name in INTEGERS and value is not like else None
         return value if values is None else values, name, None

@@ -19,6 +19,7 @@ from jax.custom_derivatives import SymbolicZero
 
 from idealmax import portable
 from idealmax.portable.cumulative import running_shares
+from idealmax.portable.likely import centred
 from idealmax.portable.theta import Factors
 from idealmax.rules.axes import per_slice_shape
 from idealmax.rules.scores import Array, Scores
@@ -169,11 +170,8 @@ def _p(call: Call, at: Operands, name: str = "softmax") -> Array:
 
 
 def _centred(call: Call, at: Operands, change: Operands, g: Array) -> Array:
-    """The scores' change less its mean under `g`. Measured from the likeliest entry, it never forms 1 − p."""
-    ds, first = _ds(call, at, change, g), _first(call, g)
-    ds = jnp.where(first, 0, ds - jnp.sum(jnp.where(first, ds, 0), call.axes, keepdims=True))
-    total = jnp.sum(g, call.axes, keepdims=True)
-    return ds - jnp.sum(g * ds, call.axes, keepdims=True) / jnp.where(total == 0, 1, total)
+    """The scores' change less its mean under `g`."""
+    return centred(jnp, partial(jnp.sum, axis=call.axes, keepdims=True), _ds(call, at, change, g), g)
 
 
 def _map(power: float, call: Call, at: Operands, change: Operands, y: Array) -> Array:
@@ -183,7 +181,7 @@ def _map(power: float, call: Call, at: Operands, change: Operands, y: Array) -> 
 
 
 def _log_softmax(call: Call, at: Operands, change: Operands, y: Array) -> Array:
-    return jnp.where(y == -jnp.inf, 0, _centred(call, at, change, _p(call, at)))
+    return jnp.where(_live(at) | jnp.isnan(y), _centred(call, at, change, _p(call, at)), 0)
 
 
 def _logsumexp(call: Call, at: Operands, change: Operands, y: Array) -> Array:
@@ -201,11 +199,18 @@ def _segments(call: Call, at: Operands, change: Operands, y: Array) -> Array:
     (axis,), ids, count = call.axes, at.arrays[0], call.settings[1]
     p = differentiable(call._replace(name="segment_softmax"), at)
     ds = _ds(call, at, change, p, shift=call.name != "segment_logsumexp")
-    means = jnp.moveaxis(jax.ops.segment_sum(jnp.moveaxis(p * ds, axis, 0), ids, count), 0, axis)
+
+    def sums(terms: Array) -> Array:
+        return jnp.moveaxis(jax.ops.segment_sum(jnp.moveaxis(terms, axis, 0), ids, count), 0, axis)
+
     if call.name == "segment_logsumexp":
-        return means
-    ds = ds - jnp.take(means, ids, axis)
-    return jnp.where(y == 0, 0, y * ds) if call.name == "segment_softmax" else jnp.where(y == -jnp.inf, 0, ds)
+        return sums(p * ds)
+    if count > len(ids):  # most ids are unused, and would each take memory
+        ids, count = jnp.searchsorted(jnp.sort(ids), ids), len(ids)
+    ds = centred(jnp, lambda terms: jnp.take(sums(terms), ids, axis), ds, p)
+    if call.name == "segment_softmax":
+        return jnp.where(y == 0, 0, y * ds)
+    return jnp.where(_live(at) | jnp.isnan(y), ds, 0)
 
 
 def _cumulative(call: Call, at: Operands, change: Operands, y: Any) -> Any:
@@ -218,8 +223,13 @@ def _cumulative(call: Call, at: Operands, change: Operands, y: Any) -> Any:
     return dy if call.name == "logcumsumexp" else (own * (ds - dy), own * (dy - ds))
 
 
+@jax.custom_jvp
 def _finite(logp: Array) -> Array:
+    """0 for −inf. The change stays: it is 0 at a dead entry, but not where `logp` only overflowed."""
     return jnp.where(logp == -jnp.inf, 0, logp)
+
+
+_finite.defjvp(lambda primals, tangents: (_finite(*primals), *tangents))
 
 
 def _entropy(call: Call, at: Operands) -> Array:

@@ -11,9 +11,11 @@ import dask.array as da
 import numpy as np
 
 from idealmax.arrays.calls.operands import wide
+from idealmax.arrays.chunks import wide_type
 from idealmax.arrays.lazy import spanning, whole
 from idealmax.arrays.lazy.blocks import Blocks
 from idealmax.arrays.lazy.summaries import times
+from idealmax.arrays.ndarray import refuse_mask
 from idealmax.arrays.roles import Call, Role
 from idealmax.portable.space import quiet
 from idealmax.rules.numpy_types import named
@@ -49,22 +51,24 @@ def cross_entropy(blocks: Blocks, call: Call) -> Any:
 
 
 def _across_chunks(blocks: Blocks, given: dict[str, Any], classes: Any, amounts: Any, dtype: str) -> Any:
+    """Smoothing's factors are applied before the sums, which then overflow only if the loss does."""
     weight, smoothing = given["weight"], float(given["label_smoothing"])
     if classes is None:
-        losses = spanning.per_slice(
-            blocks, spanning.surprise(blocks, given["target"], weight), "value", dtype
-        )
+        soft = spanning.surprise(blocks, given["target"], weight, 1 - smoothing)
+        losses = spanning.per_slice(blocks, soft, "value", dtype)
     else:
-        losses = _each(times, dtype, amounts, 0 - spanning.log_prob(blocks, classes, dtype))
+        logp = spanning.log_prob(blocks, classes, wide_type(blocks.scores.work))
+        losses = _each(times, dtype, (1 - smoothing) * amounts, 0 - logp)
     if smoothing:
-        over_live = spanning.surprise(blocks, None, weight)
+        n = max(blocks.x.shape[blocks.axes[0]], 1)
+        over_live = spanning.surprise(blocks, None, weight, smoothing / n)
         spread = (spanning.per_slice(blocks, over_live, name, dtype) for name in ("value", "count"))
-        losses = _each(partial(_smoothed, smoothing), dtype, losses, *spread)
+        losses = _each(partial(_smoothed, n), dtype, losses, *spread)
     return losses if classes is None else da.where(classes >= 0, losses, 0)
 
 
-def _smoothed(smoothing: Any, losses: Any, spread: Any, live: Any) -> Any:
-    return times(1 - smoothing, losses) + smoothing * _ratio(spread, live)
+def _smoothed(n: int, losses: Any, spread: Any, live: Any) -> Any:
+    return losses + _ratio(spread, live / n)
 
 
 def _amounts(blocks: Blocks, classes: Any, weight: Any, dtype: str) -> Any:
@@ -83,6 +87,7 @@ def _amounts(blocks: Blocks, classes: Any, weight: Any, dtype: str) -> Any:
 
 
 def _weights_in_chunk(axes: tuple[int, ...], dtype: str, classes: Any, weight: Any, start: Any) -> Any:
+    refuse_mask("weight", weight)
     local = np.expand_dims(classes - start.item(), axes)
     return np.append(weight.astype(dtype), 0)[np.where((local >= 0) & (local < len(weight)), local, -1)]
 

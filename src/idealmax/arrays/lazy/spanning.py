@@ -13,6 +13,7 @@ from idealmax.arrays import chunks
 from idealmax.arrays.lazy import summaries
 from idealmax.arrays.lazy.blocks import Blocks, Operand
 from idealmax.arrays.lazy.summaries import Merge, Summary, state_of
+from idealmax.arrays.ndarray import refuse_mask
 from idealmax.arrays.roles import Call, Role
 from idealmax.portable import state as portable
 from idealmax.portable.space import quiet
@@ -81,6 +82,7 @@ def indices(blocks: Blocks, name: str, index: Any, ignored: int | None = None) -
 
 
 def _checked(name: str, n: int, ignored: int | None, index: Any) -> Any:
+    refuse_mask(name, index)
     index = np.asarray(index)
     counted = np.full(index.shape, True) if ignored is None else index != ignored
     if (values := index[counted]).size:
@@ -94,10 +96,12 @@ def log_prob(blocks: Blocks, index: Any, dtype: Any = None) -> Any:
     return blocks.take(_finished(merged, partial(_at_entries, log=True)), 0, Role.SLICES, dtype)
 
 
-def surprise(blocks: Blocks, target: Any, weight: Any) -> Any:
+def surprise(blocks: Blocks, target: Any, weight: Any, share: float) -> Any:
     """The merged `summaries.surprise`."""
     target, weight = blocks.operand(target, Role.ENTRIES), blocks.operand(weight, Role.POSITIONS)
-    return _merged(blocks, summaries.surprise, summaries.merge_surprise, target=target, weight=weight)
+    return _merged(
+        blocks, summaries.surprise, summaries.merge_surprise, target=target, weight=weight, share=share
+    )
 
 
 def per_slice(blocks: Blocks, merged: Any, name: str, dtype: Any = None) -> Any:

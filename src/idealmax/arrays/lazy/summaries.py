@@ -14,7 +14,7 @@ import numpy as np
 
 from idealmax.arrays import chunks
 from idealmax.arrays.chunks import Array
-from idealmax.arrays.ndarray import backend
+from idealmax.arrays.ndarray import backend, both, mask_of, refuse_mask
 from idealmax.portable import state as portable
 from idealmax.portable.state import State
 from idealmax.portable.theta import Theta
@@ -63,13 +63,16 @@ def merge_entropy(parts: Summary, whole: Summary, axes: Axes, theta: Theta) -> S
     return {"value": times(np.exp(logs), parts["value"] - logs).sum(axes, keepdims=True)}
 
 
-def surprise(scores: Scores, target: Array | None, weight: Array | None) -> Summary:
-    """`−Σ q·logp` and `Σ q`, for `q = weight·target`. Without a target, it is 1 at each live entry."""
+def surprise(scores: Scores, target: Array | None, weight: Array | None, share: float) -> Summary:
+    """`−Σ q·logp` and `Σ q`, for `q = share·weight·target`. Without a target, it is 1 at each live entry."""
+    refuse_mask("target", target)
+    refuse_mask("weight", weight)
     target = (portable.load(scores)[0] > -inf).astype(scores.work) if target is None else target
     wide, (axis,) = chunks.wide_type(scores.work), scores.axes
     mass = count = target.sum(axis, wide, keepdims=True)
-    if weight is not None:
-        weight = weight.astype(np.promote_types(scores.work, "float64"))
+    if weight is not None or share != 1:
+        weight = np.ones(target.shape[axis]) if weight is None else weight
+        weight = share * weight.astype(np.promote_types(scores.work, "float64"))
         mass = np.expand_dims((np.moveaxis(target, axis, -1) * weight).sum(-1, wide), axis)
     value = _answer(scores, "soft_cross_entropy", target, weight, 0.0)
     return plain(scores) | {"value": value, "mass": mass, "count": count}
@@ -82,16 +85,22 @@ def merge_surprise(parts: Summary, whole: Summary, axes: Axes, theta: Theta) -> 
 
 
 def divergence(scores: Scores, y: Array) -> Summary:
-    if np.ma.is_masked(y):  # a mask acts as `where`, which applies to both
-        kept = ~np.ma.getmaskarray(y)
-        scores = scores._replace(where=kept if scores.where is None else kept & scores.where)
+    if (mask := mask_of(y)) is not None:  # a mask acts as `where`, which applies to both
+        scores = scores._replace(where=both(scores.where, ~mask))
     other = scores._replace(x=np.broadcast_to(y, scores.x.shape))
     value = _answer(scores, "kl_divergence", other._replace(result=scores.work))
     # An entry that is dead only in y makes the whole infinite, even from a part with no probability.
     impossible = value == inf
     if impossible.any():
-        lost = (portable.load(scores)[0] > -inf) & (portable.load(other)[0] == -inf)
-        impossible = lost.any(scores.axes, keepdims=True)
+        (x, _), (y, _) = portable.load(scores), portable.load(other)
+        impossible = ((x > -inf) & (y == -inf)).any(scores.axes, keepdims=True)
+    if ((value == inf) & ~impossible).any():
+        # The value may only have overflowed, which the part's share of the whole can undo.
+        wide = chunks.wide_type(scores.work).name
+        loaded = scores._replace(where=None, bias=None, masked=None, work=wide, result=wide)
+        if scores.scale is not None:
+            loaded = loaded._replace(scale=abs(scores.scale))  # loading has applied the sign
+        value = _answer(loaded._replace(x=x), "kl_divergence", loaded._replace(x=y))
     of_y = {f"{name}_y": part for name, part in plain(other).items()}
     return plain(scores) | of_y | {"value": value, "impossible": impossible}
 

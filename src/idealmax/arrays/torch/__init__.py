@@ -37,7 +37,7 @@ def core(name: str, x: Tensor, axis: Axis, options: Options, out: Any, flag: boo
                 return host.plain(name, x, axis)
             if not gradient:
                 return host.capped(shortcuts.core, name, host.as_array(x), axis, options, None, flag)
-            if not flag:
+            if not flag and type(axis) in _NUMBERS:
                 return light.core(x, (name, axis, options))
         elif not gradient and _is_constant(where) and _is_constant(bias):
             return host.core(name, x, axis, options, flag)
@@ -59,7 +59,7 @@ def family(call: Callable[..., Any], x: Tensor, axis: Axis, options: Options, *o
         if not tensors or all(map(_is_constant, tensors)):
             if not (x.requires_grad and is_grad_enabled()):
                 return (host if x.is_cpu else device).family(call, x, axis, options, *own)
-            if name == "cross_entropy" and len(tensors) == 1 and tensors[0] is own[0]:
+            if name == "cross_entropy" and len(tensors) == 1 and tensors[0] is own[0] and type(axis) is int:
                 if x.is_cpu:
                     return light.cross_entropy(x, own[0], (axis, options, own[1:]))
                 if (loss := light.device_cross_entropy(x, own[0], axis, options, own[1:])) is not None:
@@ -89,11 +89,19 @@ def _is_simple(x: Tensor, any_device: bool = False) -> bool:
     )
 
 
+def _needs_operator(*arguments: Any) -> bool:
+    """Where `torch.compile` gives up on a caller that raises, it still traces each function that it calls.
+
+    So this has to be a function: the same test in the caller would be false, and lead on to the kernels.
+    """
+    return is_dynamo_compiling() or needs(arguments)[0]
+
+
 def _run(name: str, arguments: tuple[Any, ...]) -> Any:
     if is_dynamo_compiling():
-        from idealmax.arrays.torch.traceable import run_operator
+        from idealmax.arrays.torch.traceable import own_copy, run_operator
 
-        return run_operator(name, *arguments)
+        return run_operator(name, *map(own_copy, arguments))
     return run(name, arguments)
 
 
@@ -107,7 +115,7 @@ def _autocast(x: Tensor) -> torch.dtype | None:
 def _sample(arguments: tuple[Any, ...], rng: Any) -> Tensor:
     """Without one of NumPy's generators or seeds, the random numbers are PyTorch's."""
     x, axis, size = arguments[0], arguments[1], arguments[operations.COMMON]
-    special = is_dynamo_compiling() or needs(arguments)[0]
+    special = _needs_operator(*arguments)
     if rng is not None and not isinstance(rng, torch.Generator):
         if special:
             raise TypeError(f"rng must be None or a torch.Generator under torch.compile or vmap, not {rng!r}")
@@ -132,7 +140,7 @@ def _into(name: str, x: Tensor, axis: Axis, options: Options, out: Any, flag: bo
         raise RuntimeError("out cannot carry a gradient; leave it out, or call under torch.no_grad()")
     if any(stride == 0 and length > 1 for stride, length in zip(out.stride(), out.shape, strict=True)):
         raise ValueError("out is expanded, so that its entries share memory; pass out.clone()")
-    if not is_dynamo_compiling() and not needs(arguments)[0] and x.is_cpu:
+    if not _needs_operator(*arguments) and x.is_cpu:
         return host.core_into(name, x, axis, options, out, flag)
     dtype = result_type(x, None) if options.dtype is None else options.dtype
     result = core(name, x, axis, Options(*options[:-1], dtype), None, flag)

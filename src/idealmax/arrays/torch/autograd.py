@@ -30,6 +30,7 @@ from idealmax.arrays.torch.operations import (
     X,
     compute,
 )
+from idealmax.arrays.torch.snapshot import snapshot
 from idealmax.arrays.torch.tensors import adopt
 from idealmax.rules import arguments as checks
 
@@ -60,12 +61,12 @@ def needs(arguments: Any) -> tuple[bool, bool]:
 def run(name: str, arguments: Any) -> Any:
     special, gradient = needs(arguments)
     if special:
-        return run_operator(name, *arguments)
+        return run_operator(name, *snapshot(name, arguments))
     if not gradient or name == "sample":
         return compute(name, arguments)
     if name not in FORMULAS:
         raise _not_differentiable(name)
-    return _Eager.apply(*arguments, name)  # type: ignore[no-untyped-call]
+    return _Eager.apply(*snapshot(name, arguments), name)  # type: ignore[no-untyped-call]
 
 
 def run_operator(name: str, *arguments: Any) -> Any:
@@ -171,7 +172,7 @@ def _by_kernels(ctx: Any, arguments: list[Any], y: Any, dy: Tensor, wanted: Any)
     common = (x if y is None else y, axis, theta, temperature, where, bias, dtype, dy)
     if name == "kl_divergence":
         return _kl_by_kernels(common, own[0], wanted)
-    dx = run("grad_" + name, (*common, *own))
+    dx = run("grad_log_softmax_from_logits" if name == "log_softmax" else "grad_" + name, (*common, *own))
     if name == "cross_entropy":
         dx = dx[1]
     if wanted[X]:

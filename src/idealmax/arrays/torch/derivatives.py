@@ -17,7 +17,9 @@ from torch import Tensor, where
 from idealmax.arrays.torch.device import mean
 from idealmax.arrays.torch.operations import COMMON
 from idealmax.arrays.torch.tensors import widest
+from idealmax.portable.likely import Add, centred, through_log
 from idealmax.portable.scan import Fields, scan
+from idealmax.rules.backend import LIKELY
 
 
 class Point:
@@ -67,6 +69,13 @@ class Point:
             live = live & ((self.z != inf) | (self.scale >= 0))
         return live if self.kept is None else live & self.kept
 
+    @cached_property
+    def infinite(self) -> Any:
+        """Whether θ is."""
+        if self.scale is None:
+            return False
+        return self.scale.isinf() if self.temperature is None else self.scale == 0
+
     def sum(self, terms: Tensor) -> Tensor:
         return terms.sum(self.axes, keepdim=True) if self.axes else terms
 
@@ -90,8 +99,7 @@ class Point:
         """0·inf is 0."""
         if self.scale is None:
             return values
-        divides = self.temperature is not None
-        infinite = self.scale == 0 if divides else self.scale.isinf()
+        divides, infinite = self.temperature is not None, self.infinite
         scale = where(infinite, 1.0, self.scale)
         far = inf if divides else self.scale.detach()
         limit = where(values > 0, far, where(values < 0, -far, values * 0))
@@ -118,8 +126,7 @@ def _finite(values: Tensor) -> Tensor:
 
 def _centred(at: Point, dy: Tensor, g: Tensor) -> Tensor:
     """`g·(dy − the mean of dy under g)`."""
-    dy, total = where(at.y == 0, 0.0, dy), at.sum(g)
-    return g * (dy - at.sum(g * dy) / where(total == 0, 1.0, total))
+    return g * centred(torch, at.sum, where(at.y == 0, 0.0, dy), g)
 
 
 def _softmax(at: Point, dy: Tensor) -> Tensor:
@@ -134,14 +141,12 @@ def _entmax15(at: Point, dy: Tensor) -> Tensor:
     return _centred(at, dy, where(at.y == 0, 0.0, where(at.y == 0, 1.0, at.y).sqrt()))
 
 
-def _through_log(at: Point, g: Tensor, logp: Tensor) -> Tensor:
-    """`g − p·Σ g`, arranged so that a nearly certain entry keeps its digits."""
-    p = logp.exp()
-    return g * where(p > 0.5, -logp.expm1(), 1 - p) - p * (at.sum(g) - g)
+def _through_log(at: Point, g: Tensor) -> Tensor:
+    return at.only_live(through_log(torch, at.sum, g, at.p))
 
 
 def _log_softmax(at: Point, dy: Tensor) -> Tensor:
-    return _through_log(at, where(at.y == -inf, 0.0, dy), at.y)
+    return _through_log(at, where(at.live, dy, 0.0))
 
 
 def _logsumexp(at: Point, dy: Tensor, keepdims: bool) -> Tensor:
@@ -149,13 +154,13 @@ def _logsumexp(at: Point, dy: Tensor, keepdims: bool) -> Tensor:
 
 
 def _log_prob(at: Point, dy: Tensor, index: Tensor) -> Tensor:
-    return at.only_live(_through_log(at, where(at.one_hot(index) > 0, at.column(dy), 0.0), at.logp))
+    return _through_log(at, where(at.one_hot(index) > 0, at.column(dy), 0.0))
 
 
 def _top_k(at: Point, dy: Tensor, k: int, log: bool) -> Tensor:
     values, indices = at.evaluate("top_k", k, log)
-    g = torch.zeros_like(at.logp).scatter(at.axes[0], indices, dy if log else dy * values)
-    return _through_log(at, where(at.live, g, 0.0), at.logp)
+    g = torch.zeros_like(at.p).scatter(at.axes[0], indices, dy if log else dy * values)
+    return _through_log(at, where(at.live, g, 0.0))
 
 
 def _entropy(at: Point, dy: Tensor) -> Tensor:
@@ -163,10 +168,26 @@ def _entropy(at: Point, dy: Tensor) -> Tensor:
 
 
 def _kl_divergence(at: Point, dy: Tensor, y: Tensor, promote: bool) -> tuple[Tensor, Tensor]:
-    other, divergence, dy = at.at(y.expand_as(at.x)), at.column(at.y), at.column(dy)
-    excess = _finite(at.logp) - _finite(other.logp) - where(divergence == inf, 0.0, divergence)
-    by_x = where(divergence == inf, 0.0, dy * at.p * excess)
-    return by_x, other.only_live(where(at.sum(at.p) == 0, 0.0, dy * (other.p - at.p)))
+    other, dy = at.at(y.expand_as(at.x)), at.column(dy)
+    p, q = at.p, other.p
+    # The log-ratio up to a constant. Both inputs are measured from their values at x's likeliest entries, so
+    # that no large constant enters it, and in quarters, whose differences cannot overflow.
+    likeliest = p == (p.amax(at.axes, keepdim=True) if at.axes and p.numel() else p)
+
+    def quarter_gaps(z: Tensor) -> Tensor:
+        z = where(p > 0, _finite(z), 0.0) / 4
+        return z - (at.sum(where(likeliest, z, 0.0) / at.sum(likeliest.to(z.dtype)))).detach()
+
+    slope = at.times_theta(4 * p * centred(torch, at.sum, quarter_gaps(at.z) - quarter_gaps(other.z), p))
+    # A divergence that only overflowed still has a gradient.
+    may_be_infinite = (at.sum(where(other.live, other.z.isinf(), at.live)) > 0) | at.infinite
+    divergence = at.column(at.y.detach())
+    by_x = where(
+        divergence.isnan(), divergence, where(may_be_infinite & (divergence == inf), 0.0, dy * slope)
+    )
+    likely = (p > LIKELY) & (q > LIKELY)
+    excess = where(likely, at.sum(where(likely, 0.0, p - q)), q - p)
+    return by_x, other.only_live(where(at.sum(p) == 0, 0.0, dy * excess))
 
 
 def divisor(x: Tensor, axis: int, target: Tensor, weight: Tensor | None, ignore_index: int) -> Any:
@@ -192,27 +213,26 @@ def _cross_entropy(
         q = q + where(at.live, smoothing / at.sum(at.live.to(at.work)), 0.0)
     if soft:
         by_target = factor * (1 - smoothing) * where(at.logp == -inf, 0.0, at.logp)
-        return at.only_live(_through_log(at, factor * q, at.logp)), by_target
+        return _through_log(at, factor * q), by_target
     counted = at.column(target.long() != ignore_index)
-    ds = _through_log(at, factor * q, where(counted, at.logp, 0.0))
+    ds = through_log(torch, at.sum, factor * q, where(counted, at.p, 0.0))
     return where(counted, at.only_live(ds), 0.0), None
 
 
-def _segment_sum(at: Point, terms: Tensor, ids: Tensor) -> Tensor:
-    """At each position, its segment's sum. Ranks stand for the ids, whose range may be unknown."""
-    ranks = (ids := ids.long().contiguous()).sort().values
-    ranks = torch.searchsorted(ranks, ids)
-    return torch.zeros_like(terms).index_add(at.axes[0], ranks, terms).index_select(at.axes[0], ranks)
+def _segment_sum(at: Point, ids: Tensor) -> Add:
+    """What gives each position its segment's sum. Ranks stand for the ids, whose range may be unknown."""
+    (axis,), ids = at.axes, ids.long().contiguous()
+    ranks = torch.searchsorted(ids.sort().values, ids)
+    return lambda terms: torch.zeros_like(terms).index_add(axis, ranks, terms).index_select(axis, ranks)
 
 
 def _segment_softmax(at: Point, dy: Tensor, ids: Tensor, count: Any) -> Tensor:
-    dy = where(at.live, dy, 0.0)
-    return at.y * (dy - _segment_sum(at, at.y * dy, ids))
+    return at.y * centred(torch, _segment_sum(at, ids), where(at.live, dy, 0.0), at.y)
 
 
 def _segment_log_softmax(at: Point, dy: Tensor, ids: Tensor, count: Any) -> Tensor:
-    dy = where(at.live, dy, 0.0)
-    return dy - at.y.exp() * _segment_sum(at, dy, ids)
+    p = at.evaluate("segment_softmax", ids, count)
+    return through_log(torch, _segment_sum(at, ids), where(at.live, dy, 0.0), p)
 
 
 def _segment_logsumexp(at: Point, dy: Tensor, ids: Tensor, count: Any) -> Tensor:

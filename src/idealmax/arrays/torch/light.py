@@ -1,6 +1,6 @@
 """The calls that training loops make most, with the least Python around their kernels.
 
-They are the core and cross-entropy, on the CPU, where only x needs a gradient and no option is a tensor.
+They are the core and cross-entropy, on the CPU, where only x needs a gradient and no option is an array.
 Handling every case, as `autograd` does, takes as long as the kernels do on 100,000 entries.
 """
 
@@ -34,7 +34,7 @@ class _Core(Function):
     def forward(ctx: Any, x: Tensor, call: tuple[Any, ...]) -> Tensor:
         name, axis, options = ctx.call = call
         y = capped(shortcuts.core, name, as_array(x), axis, options, None, False)
-        ctx.save_for_backward(x if name == "logsumexp" else y)
+        ctx.save_for_backward(y if name == "softmax" else x)
         return y
 
     @staticmethod
@@ -42,13 +42,15 @@ class _Core(Function):
         (name, axis, options), (saved,) = ctx.call, ctx.saved_tensors
         own: list[Any]
         if _needs_formulas(dy):
-            own, y = ([False], None) if name == "logsumexp" else ([], saved)
+            own, y = [False] if name == "logsumexp" else [], saved if name == "softmax" else None
             return _by_formulas(name, [saved, axis, *options, *own], y, dy), None
         call: Any
         if name == "logsumexp":
             call, own = slices.grad_logsumexp, [as_array(dy), False]
+        elif name == "log_softmax":
+            call, own = slices.grad_log_softmax_from_logits, [as_array(dy)]
         else:
-            call, own = slices.grad_from_result, ["grad_" + name, as_array(dy)]
+            call, own = slices.grad_from_result, ["grad_softmax", as_array(dy)]
         return capped(dispatch.family, call, as_array(saved), axis, options, *own), None
 
 

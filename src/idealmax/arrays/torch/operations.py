@@ -17,8 +17,8 @@ COMMON = 7
 """How many arguments come before an operation's own."""
 X, AXIS, THETA, TEMPERATURE, WHERE, BIAS, DTYPE = range(COMMON)
 
-FROM_RESULT = ("softmax", "log_softmax", "sparsemax", "entmax15")
-"""These gradients take the forward result in place of x."""
+FROM_RESULT = ("softmax", "sparsemax", "entmax15")
+"""For these, autograd saves the result, which their gradients take in place of x."""
 
 
 class Operation(NamedTuple):
@@ -53,8 +53,12 @@ OPERATIONS = {
     "top_k": Operation(selection.top_k, _TOP, ("top", "top indices")),
     "sample": Operation(selection.sample, _SAMPLE, ("drawn indices",)),
     **{n: Operation(segments.forward, _SEGMENTS, (shape,), True) for n, shape in _SEGMENT_RESULTS.items()},
-    **{f"grad_{n}": Operation(slices.grad_from_result, (_DY,), ("x",), True) for n in FROM_RESULT},
+    **{
+        f"grad_{n}": Operation(slices.grad_from_result, (_DY,), ("x",), True)
+        for n in (*FROM_RESULT, "log_softmax")
+    },
     **{f"grad_{n}": Operation(segments.gradient, (_DY, *_SEGMENTS), ("x",), True) for n in _SEGMENT_RESULTS},
+    "grad_log_softmax_from_logits": Operation(slices.grad_log_softmax_from_logits, (_DY,), ("x",)),
     "grad_jacobian": Operation(slices.grad_jacobian, (), ("matrices",)),
     "grad_logsumexp": Operation(slices.grad_logsumexp, (_DY, _KEEPDIMS), ("x",)),
     "grad_entropy": Operation(slices.grad_entropy, (_DY,), ("x",)),

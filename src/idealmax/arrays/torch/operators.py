@@ -136,7 +136,8 @@ def _batched(name: str, info: Any, dims: tuple[Any, ...], *arguments: Any) -> An
     given["axis"] = [a + 1 for a in given["axis"]]
     for word in mapped.intersection(("index", "top_k", "top_p", "min_p", "dy")):
         if given[word].ndim == 1:  # one value for all of a sample's slices or entries
-            forward = OPERATIONS[name.removeprefix("grad_")].results[0] if word == "dy" else "slices"
+            function = name.removeprefix("grad_").removesuffix("_from_logits")
+            forward = OPERATIONS[function].results[0] if word == "dy" else "slices"
             shape = _shape(forward, given)
             given[word] = given[word][(slice(None), *[None] * (len(shape) - 1))].expand(shape)
     result = operator(name)(*given.values())
@@ -149,3 +150,8 @@ for _name, _parameters in PARAMETERS.items():
     LIBRARY.impl(_name, partial(_run, _name), "CompositeExplicitAutograd")
     torch.library.register_fake(f"idealmax::{_name}", partial(_describe, _name), lib=LIBRARY)
     torch.library.register_vmap(f"idealmax::{_name}", partial(_batched, _name), lib=LIBRARY)
+
+# Unlike `clone`, a compiler neither removes this nor repeats it in the backward pass.
+LIBRARY.define("copy(Tensor x) -> Tensor", tags=(torch.Tag.pt2_compliant_tag,))
+LIBRARY.impl("copy", torch.clone, "CompositeExplicitAutograd")
+torch.library.register_fake("idealmax::copy", torch.empty_like, lib=LIBRARY)

@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from idealmax.cpu.calls.results import Array, along_axis, finished, like_x, per_slice
+from idealmax.cpu.kernel import Kernel
 from idealmax.cpu.kernels.cross_entropy import CrossEntropy, CrossEntropyGradient, IndexGradient
-from idealmax.cpu.kernels.entropy import Divergence, Entropy, Peaks
+from idealmax.cpu.kernels.divergence import Divergence, DivergenceGradient, Origins, OtherGradient, Peaks
+from idealmax.cpu.kernels.entropy import Entropy
 from idealmax.cpu.launch import Arrays, launch
 from idealmax.cpu.plan import COLUMN_PIECE
 from idealmax.rules.scores import Scores
@@ -61,24 +63,24 @@ def grad_entropy(scores: Scores, dy: Array) -> Array:
     return dx
 
 
-def _compare(scores: Scores, other: Scores, arrays: Arrays, *flags: str) -> None:
+def _compare(kernel: type[Kernel], scores: Scores, other: Scores, arrays: Arrays, *flags: str) -> None:
     inputs = {"other": other.x}
     if prod(scores.x.shape[axis] for axis in scores.axes) > COLUMN_PIECE:  # the slices may be split
-        inputs |= {"x_peak": per_slice(scores, scores.work), "other_peak": per_slice(scores, scores.work)}
-        launch(Peaks, scores, inputs)
-    launch(Divergence, scores, inputs | arrays, *flags)
+        inputs |= {name: per_slice(scores, scores.work) for name in Origins._fields[: 2 + ("for x" in flags)]}
+        launch(Peaks, scores, inputs, *flags)
+    launch(kernel, scores, inputs | arrays, *flags)
 
 
 def kl_divergence(scores: Scores, other: Scores) -> Any:
-    _compare(scores, other, {"result": (result := per_slice(scores))})
+    _compare(Divergence, scores, other, {"result": (result := per_slice(scores))})
     return finished(result)
 
 
 def grad_kl_divergence(scores: Scores, dy: Array, other: Scores) -> Array:
-    _compare(scores, other, {"seed": dy, "y": (dx := like_x(scores))})
+    _compare(DivergenceGradient, scores, other, {"seed": dy, "y": (dx := like_x(scores))}, "for x")
     return dx
 
 
 def grad_kl_divergence_y(scores: Scores, dy: Array, other: Scores) -> Array:
-    _compare(scores, other, {"seed": dy, "y": (dx := like_x(scores))}, "for other")
+    _compare(OtherGradient, scores, other, {"seed": dy, "y": (dx := like_x(scores))})
     return dx

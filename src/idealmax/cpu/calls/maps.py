@@ -17,9 +17,9 @@ from idealmax.rules.numpy_types import named
 from idealmax.rules.scores import Scores
 
 
-def _map(kernel: type[Kernel], scores: Scores, **arrays: Array) -> Array:
+def _map(kernel: type[Kernel], scores: Scores, *flags: str, **arrays: Array) -> Array:
     y = arrays["y"] = like_x(scores)
-    launch(kernel, scores, arrays)
+    launch(kernel, scores, arrays, *flags)
     return y
 
 
@@ -43,8 +43,8 @@ def grad_softmax(scores: Scores, dy: Array) -> Array:
     return _map(gradients.SoftmaxGradient, scores, dy=dy)
 
 
-def grad_log_softmax(scores: Scores, dy: Array) -> Array:
-    return _map(gradients.LogSoftmaxGradient, scores, dy=dy)
+def grad_log_softmax(scores: Scores, dy: Array, from_result: bool = True) -> Array:
+    return _map(gradients.LogSoftmaxGradient, scores, *["from result"] * from_result, dy=dy)
 
 
 def grad_sparsemax(scores: Scores, dy: Array) -> Array:

@@ -15,13 +15,15 @@ from idealmax.rules.scores import Scores
 MOST_PARTS = 16
 LEAST_PART = 16384
 """Entries enough to pay for a launch per stage."""
+MOST_IDS_PER_ENTRY = 4
+"""Up to here, walking the tables' unused rows costs no more than sorting the ids."""
 
 
 def _launch(
     kernel: type[segments.Segments], scores: Scores, ids: Array, count: int, arrays: Arrays, *flags: str
 ) -> None:
     arrays |= {"ids": along_axis(scores, ids), "count": np.array(count)}
-    x, room = scores.x, Table.bytes_for(count, segments.ROW_BYTES)
+    x, room = scores.x, Table.bytes_for(count, kernel.row_bytes)
     # Each part merges all parts' tables, which should stay less work than its entries.
     parts = min(MOST_PARTS, len(ids) // LEAST_PART, isqrt(len(ids) // count)) & -2
     if x.size > len(ids) or not parts:
@@ -36,16 +38,26 @@ def _launch(
         launch(kernel, copies, arrays, *flags, stage)
 
 
+def _renumbered(ids: Array, count: int) -> tuple[Array, int, Array | None]:
+    """Each id takes a row of the tables. If most are unused: new ids, their count, and the old ids in use."""
+    if count <= MOST_IDS_PER_ENTRY * len(ids):
+        return ids, count, None
+    used, ids = np.unique(ids, return_inverse=True)
+    return ids, len(used), used
+
+
 def _map(
     kernel: type[segments.Segments], scores: Scores, ids: Array, count: int, arrays: Arrays, *flags: str
 ) -> Array:
-    if (
-        count > 4 * len(ids) and "seeds" not in arrays
-    ):  # most ids are unused, and would each take a row of the table
-        used, ids = np.unique(ids, return_inverse=True)
-        count = len(used)
+    ids, count, used = _renumbered(ids, count)
+    if used is not None and "seeds" in arrays:
+        arrays = {"seeds": arrays["seeds"][_along(scores, used)]}
     _launch(kernel, scores, ids, count, arrays | {"y": (y := like_x(scores))}, *flags)
     return y
+
+
+def _along(scores: Scores, positions: Array) -> tuple[slice | Array, ...]:
+    return (*[slice(None)] * scores.axes[0], positions)
 
 
 def segment_softmax(scores: Scores, ids: Array, count: int) -> Array:
@@ -57,8 +69,14 @@ def segment_log_softmax(scores: Scores, ids: Array, count: int) -> Array:
 
 
 def segment_logsumexp(scores: Scores, ids: Array, count: int) -> Array:
-    _launch(segments.SegmentLogSumExp, scores, ids, count, {"totals": (totals := with_length(scores, count))})
-    return totals
+    ids, rows, used = _renumbered(ids, count)
+    _launch(segments.SegmentLogSumExp, scores, ids, rows, {"totals": (totals := with_length(scores, rows))})
+    if used is None:
+        return totals
+    everything = with_length(scores, count)
+    everything.fill(-np.inf)
+    everything[_along(scores, used)] = totals
+    return everything
 
 
 def grad_segment_softmax(scores: Scores, dy: Array, ids: Array, count: int) -> Array:
@@ -66,8 +84,8 @@ def grad_segment_softmax(scores: Scores, dy: Array, ids: Array, count: int) -> A
 
 
 def grad_segment_log_softmax(scores: Scores, dy: Array, ids: Array, count: int) -> Array:
-    return _map(segments.SegmentGradient, scores, ids, count, {"dy": dy}, "log_softmax")
+    return _map(segments.SegmentGradient, scores, ids, count, {"dy": dy})
 
 
 def grad_segment_logsumexp(scores: Scores, dy: Array, ids: Array, count: int) -> Array:
-    return _map(segments.SegmentGradient, scores, ids, count, {"seeds": dy}, "logsumexp")
+    return _map(segments.SegmentLogSumExpGradient, scores, ids, count, {"seeds": dy})

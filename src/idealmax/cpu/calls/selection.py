@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from idealmax.cpu.calls.maps import grad_logsumexp
+from idealmax.cpu.calls.losses import grad_cross_entropy
 from idealmax.cpu.calls.results import Array, with_length
 from idealmax.cpu.kernels.candidates import Candidates
 from idealmax.cpu.kernels.draw import table_bytes
@@ -12,6 +12,7 @@ from idealmax.cpu.kernels.heap import Heap
 from idealmax.cpu.kernels.sample import SHORT, TOO_MANY_CANDIDATES, Sample
 from idealmax.cpu.kernels.top_k import TopK, TopKByHeap
 from idealmax.cpu.launch import Arrays, launch
+from idealmax.rules.backend import LIKELY
 from idealmax.rules.scores import Scores
 
 MOST_PASSED = 2048
@@ -37,18 +38,20 @@ def top_k(scores: Scores, k: int, log: bool) -> tuple[Array, Array]:
 
 @np.errstate(all="ignore")
 def grad_top_k(scores: Scores, dy: Array, log: bool) -> Array:
-    """logsumexp's gradient, mended at the k chosen entries of each slice."""
+    """`−θ·p·Σ g` everywhere but at the k chosen entries of each slice, which are then written over."""
     (axis,), scale = scores.axes, 1.0 if scores.scale is None else scores.scale
     keys = with_length(scores, k := dy.shape[axis], "float64")
     chosen = _top_k(scores._replace(result=scores.work), k, False, {"keys": keys})
     p = chosen["values"].astype(np.float64)
     g = np.where(keys > -np.inf, dy.astype(np.float64) * (1 if log else p), 0)
     total = g.sum(axis, keepdims=True)
-    dx = grad_logsumexp(scores, (-total).reshape(np.delete(total.shape, axis)))
-    slope, theta = (
-        np.where(keys > -np.inf, g - p * total, p),
-        np.divide(1, scale) if scores.reciprocal else scale,
-    )
+    # The first entry's cross-entropy has that gradient, and its loss gives 1 − p there with all its digits.
+    first = chosen["indices"].take(0, axis) if k else np.array(0)
+    loss, dx = grad_cross_entropy(scores, -total.squeeze(axis), np.asarray(first), None, 0.0)
+    others = np.where(p > LIKELY, 0, g).sum(axis, keepdims=True)
+    at_likely = -np.expm1(-np.expand_dims(loss, axis).astype(np.float64)) * total - others
+    slope = np.where(keys > -np.inf, np.where(p > LIKELY, at_likely, g - p * total), p)
+    theta = np.divide(1, scale) if scores.reciprocal else scale
     np.put_along_axis(dx, chosen["indices"], np.where(slope == 0, 0, slope * theta), axis)
     return dx
 

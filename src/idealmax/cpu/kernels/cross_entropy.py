@@ -6,28 +6,30 @@ from typing import Any, ClassVar, NamedTuple
 
 from idealmax.cpu.exp import Shift
 from idealmax.cpu.kernel import Kernel
+from idealmax.cpu.kernels.weights import Weights, weighted_gap
 from idealmax.cpu.pairs import INF, Pair, product
-from idealmax.cpu.passes import Mass, Merger, gaps, probabilities, weigh
+from idealmax.cpu.passes import Mass, Merger, probabilities, weigh
 from idealmax.cpu.reducers import Sum, Together
-from idealmax.cpu.simd import Value, constant, maximum, minimum, select
+from idealmax.cpu.simd import Value, maximum, minimum, select
 from idealmax.cpu.theta import Theta
 from idealmax.cpu.tiles.tile import Cursor, Tile
 from idealmax.cpu.variant import Role
+from idealmax.rules.backend import LIKELY
 
 
 class Share(NamedTuple):
-    """Some weights q on a slice: their sum, and `Σ q·gap`."""
+    """Some weights q on a slice, and `Σ q·gap`."""
 
-    total: Pair
+    weights: Weights
     moment: Pair
 
     def loss(self, log_total: Pair) -> Value:
         """`−Σ q·logp`."""
-        return self.total.rounded() * log_total.hi - self.moment.rounded()
+        return self.weights.total.rounded() * log_total.hi - self.moment.rounded()
 
-    def merge(self, lower: Share, drop: Value) -> Share:
-        moment = self.moment.plus(lower.moment).plus(product(lower.total.rounded(), drop))
-        return Share(self.total.plus(lower.total), moment)
+    def merge(self, lower: Share, shift: Shift, lower_peak: Value) -> Share:
+        drop = weighted_gap(shift, lower.weights.total.rounded(), lower_peak)
+        return Share(self.weights.merge(lower.weights), self.moment.plus(lower.moment).plus(drop))
 
 
 class State(NamedTuple):
@@ -35,13 +37,16 @@ class State(NamedTuple):
     soft: Share | None
     """Of the target's probabilities."""
     smooth: Share | None
-    """Of 1/n on each live entry."""
+    """Of a small constant on each live entry."""
     live: Pair | None
-    """The live entries' fraction."""
+    """The sum of that constant, without the classes' weights."""
 
 
 class CrossEntropy(Kernel):
-    """The operand `index` or the stream `target` gives the target; `weight` has one value per position."""
+    """The operand `index` or the stream `target` gives the target; `weight` has one value per position.
+
+    Every factor that may be below 1 is applied before a sum, which then overflows only if the loss does.
+    """
 
     streams: tuple[str, ...] = ("x", "target", "weight")
     roles: ClassVar[dict[str, Role]] = {"index": "slice", "smoothing": "scalar"}
@@ -49,57 +54,69 @@ class CrossEntropy(Kernel):
     def _weighted(self, at: Cursor, amount: Value) -> Value:
         return amount * at("weight") if self.has("weight") else amount
 
-    def _live(self, at: Cursor, theta: Theta, tile: Tile) -> Value:
-        """1/n where an entry is live. Sums of gaps could overflow, but their mean cannot."""
-        return select(at(theta).orient(at("x")) > -INF, 1 / tile.block.geometry.n.to(self.kind), 0)
+    def _kept(self, amount: Value) -> Value:
+        """What smoothing leaves of the target."""
+        return amount * (1 - self.scalars["smoothing"]).to(self.kind) if self.has("smoothing") else amount
+
+    def _smooth(self, tile: Tile, x: Value) -> Value:
+        """smoothing/n where an entry is live, or more if that could underflow."""
+        each = maximum(self.scalars["smoothing"], 2.0**-60) / tile.block.geometry.n.to("float64")
+        return select(x > -INF, each.to(self.kind), 0)
+
+    def _spread(self, live: Pair) -> Value:
+        """The factor that makes the smooth weights add up to `smoothing`."""
+        return select(live.hi > 0, self.scalars["smoothing"].to(self.kind) / live.rounded(), 0)
 
     def reduce(self, tile: Tile, theta: Theta) -> State:
-        soft, smooth, sums = self.has("target"), self.has("smoothing"), Together(Sum(2), Sum(2))
+        soft, smooth, gradient = self.has("target"), self.has("smoothing"), self.has("y")
+        sums = Together(Sum(2), Sum(2) if gradient else None, Sum(2))
 
         def terms(at: Cursor, shift: Shift, _: Value) -> Any:
-            gap, live = gaps(at, shift), self._live(at, theta, tile) if smooth else None
-            amounts = (at("target") if soft else None, live)
-            weights = (None if amount is None else self._weighted(at, amount) for amount in amounts)
-            return *(None if q is None else (q, product(q, gap)) for q in weights), live
+            own, x = at(shift), at(theta).orient(at("x"))
+
+            def share(amount: Value) -> tuple[Value | None, ...]:
+                q = self._weighted(at, amount)
+                return q, select(x == own.peak, 0, q) if gradient else None, weighted_gap(own, q, x)
+
+            live = self._smooth(tile, x) if smooth else None
+            return (
+                share(self._kept(at("target"))) if soft else None,
+                None if live is None else share(live),
+                live,
+            )
 
         reducer = Together(sums if soft else None, sums if smooth else None, Sum(2) if smooth else None)
         mass, (*shares, live) = weigh(self, tile, theta, apart=True, also=(reducer, terms))
-        soft_share, smooth_share = (share and Share(*share) for share in shares)
+        soft_share, smooth_share = (share and Share(Weights(*share[:2]), share[2]) for share in shares)
         return State(mass, soft_share, smooth_share, live)
 
     def merge(self, theta: Theta, earlier: State, later: State) -> State:
         merger = Merger.of(self, theta, earlier.mass, later.mass)
         upper, lower = merger.order(earlier, later)
-        soft, smooth = (a and a.merge(b, merger.drop) for a, b in zip(upper[1:3], lower[1:3], strict=True))
+        shift, shares = self.shift(theta, upper.mass.peak), zip(upper[1:3], lower[1:3], strict=True)
+        soft, smooth = (a and a.merge(b, shift, lower.mass.peak) for a, b in shares)
         return State(
             merger.mass(earlier.mass, later.mass), soft, smooth, upper.live and upper.live.plus(lower.live)
         )
 
     def _target(self, tile: Tile, shift: Shift, state: State) -> Share:
-        """The target's weights, before smoothing."""
         if state.soft is not None:
             return state.soft
         index = maximum(tile.take("index", "int64"), 0)
-        weight = tile.take("weight", self.kind, index) if self.has("weight") else tile.zero.full(1)
-        gap = shift.gap(shift.theta.orient(tile.pick("x", index)))
-        return Share(Pair.of(weight), Pair.of(product(weight, gap)))
-
-    def _mixture(self, state: State) -> tuple[Value, Value | None]:
-        """What the target's weights and the smooth ones are multiplied by."""
-        if state.live is None:
-            return constant(1, self.kind), None
-        smoothing, live = self.scalars["smoothing"], state.live.rounded()
-        return (1 - smoothing).to(self.kind), select(live > 0, smoothing.to(self.kind) / live, 0)
+        q = self._kept(tile.take("weight", self.kind, index) if self.has("weight") else tile.zero.full(1))
+        x = shift.theta.orient(tile.pick("x", index))
+        weights = Weights(Pair.of(q), Pair.of(select(x == shift.peak, 0, q)))
+        return Share(weights, Pair.of(weighted_gap(shift, q, x)))
 
     def _unless_ignored(self, tile: Tile, value: Value) -> Value:
         return select(tile.take("index", "int64") < 0, 0, value) if self.has("index") else value
 
     def conclude(self, tile: Tile, theta: Theta, state: State) -> None:
-        shift, (kept, spread) = self.shift(theta, state.mass.peak), self._mixture(state)
+        shift = self.shift(theta, state.mass.peak)
         log_total = state.mass.log_total(shift)
         loss = self._target(tile, shift, state).loss(log_total)
-        if state.smooth is not None and spread is not None:
-            loss = product(kept, loss) + product(spread, state.smooth.loss(log_total))
+        if state.smooth is not None and state.live is not None:
+            loss = loss + product(self._spread(state.live), state.smooth.loss(log_total))
         tile.put("result", self._unless_ignored(tile, loss + state.mass.spoilage()))
 
 
@@ -112,22 +129,23 @@ class CrossEntropyGradient(CrossEntropy):
         return minimum(maximum(relative, -1), tile.n).to(tile.zero.bits().kind)
 
     def write(self, tile: Tile, theta: Theta, state: State, own: State | None) -> None:
-        kept, spread = self._mixture(state)
-        total = kept * self._target(tile, self.shift(theta, state.mass.peak), state).total.rounded()
+        mass, spread = state.mass, state.live and self._spread(state.live)
+        weights = self._target(tile, self.shift(theta, mass.peak), state).weights
+        total, at_peak = weights.total.rounded(), -weights.slope_at_peak(mass)
         if state.smooth is not None and spread is not None:
-            total = total + spread * state.smooth.total.rounded()
-        p, seed = probabilities(self, theta, state.mass, None), tile.take("seed", self.kind)
+            total = total + spread * state.smooth.weights.total.rounded()
+            at_peak = at_peak - spread * state.smooth.weights.slope_at_peak(mass)
+        softmax, seed = probabilities(self, theta, mass, None), tile.take("seed", self.kind)
         marks = self._marks(tile) if self.has("index") else None
-        counted, spoilage = (
-            self._unless_ignored(tile, v) for v in (tile.zero.full(1), state.mass.spoilage())
-        )
+        counted, spoilage = (self._unless_ignored(tile, v) for v in (tile.zero.full(1), mass.spoilage()))
+        cutoff = select(counted > 0, tile.zero.full(-INF), INF)
 
         def step(at: Cursor) -> Value:
-            live = self._live(at, theta, tile)
-            q = at(kept) * (at("target") if marks is None else (at.position == at(marks)).to(self.kind))
-            q = self._weighted(at, q if spread is None else q + at(spread) * live)
-            dx = at(theta).times(at(seed) * (p(at) * at(total) - q))
-            return select(live * at(counted) > 0, dx, at(spoilage))
+            x, p = at(theta).orient(at("x")), softmax(at)
+            q = self._kept(at("target") if marks is None else (at.position == at(marks)).to(self.kind))
+            q = self._weighted(at, q if spread is None else q + at(spread) * self._smooth(tile, x))
+            dx = at(theta).times(at(seed) * select(p > LIKELY, at(at_peak), p * at(total) - q))
+            return select(x > at(cutoff), dx, at(spoilage))
 
         tile.output(step)
 
@@ -140,7 +158,7 @@ class IndexGradient(CrossEntropyGradient):
 
     def write(self, tile: Tile, theta: Theta, state: State, own: State | None) -> None:
         mass, shift, index = state.mass, self.shift(theta, state.mass.peak), tile.take("index", "int64")
-        seed = tile.take("seed", self.kind) * self._target(tile, shift, state).total.hi
+        seed = tile.take("seed", self.kind) * self._target(tile, shift, state).weights.total.hi
         spoilage, marks = self._unless_ignored(tile, mass.spoilage()), self._marks(tile)
         # 1 − p at the target is the others' share, which keeps its digits where the target is the peak.
         x, (top, rest) = theta.orient(tile.pick("x", maximum(index, 0))), mass.apart  # type: ignore[misc]

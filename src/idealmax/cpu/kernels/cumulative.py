@@ -12,6 +12,7 @@ from idealmax.cpu.pairs import INF, Pair, product
 from idealmax.cpu.simd import Value, Variable, either, fma, mapped, maximum, minimum, repeat, select, when
 from idealmax.cpu.theta import Theta
 from idealmax.cpu.tiles.tile import Cursor, Tile
+from idealmax.rules.backend import LIKELY
 
 
 class Carry(NamedTuple):
@@ -41,7 +42,10 @@ class Scan(Kernel):
 
 
 class LogCumSumExp(Scan):
-    """With the flag `shares`, it writes each entry's probability among those up to it instead."""
+    """With the flag `shares`, it writes each entry's probability among those up to it instead.
+
+    A likely entry's is written as `−(1 − share)`, which keeps the digits of what the earlier ones have.
+    """
 
     def write(self, tile: Tile, theta: Theta, state: None, own: None) -> None:
         lanes = 2 * tile.lanes if self.variant.one_row else tile.lanes
@@ -63,7 +67,7 @@ class LogCumSumExp(Scan):
         peak, e, top, rest = prefixes
         top = select(top > 0, top, 1)
         if self.has("shares"):
-            return e / (top + rest)
+            return select(e > LIKELY * (top + rest), -rest, e) / (top + rest)
         logarithm, highest = rough_log1p_ratio(rest, top), theta.stretched(peak)
         return highest + logarithm if theta.value is None else fma(highest, theta.value.hi, logarithm)
 
@@ -99,7 +103,7 @@ def _add_up(at: Cursor, carry: Variable[Carry], state: Carry, terms: Value) -> V
 
 
 class LogCumSumExpGradient(Scan):
-    """From the last entry to the first: `x` holds the shares, and `dx = θ·share·owed`.
+    """From the last entry to the first: `x` holds the shares as written above, and `dx = θ·share·owed`.
 
     What is owed to an entry is its own `dy`, and what the entry after it did not keep.
     """
@@ -111,9 +115,10 @@ class LogCumSumExpGradient(Scan):
         zero, spoilage = tile.zero, tile.take("x", self.kind) * 0
         left = Variable(zero)
         for at in tile.scan():
-            share, dy = at("x"), at("dy")
+            written, dy = at("x"), at("dy")
+            share, earlier = either(written.bits() < 0, (1 + written, -written), (written, 1 - written))
             # Each entry maps what reaches it to what it leaves by `(1 − share)·(reached + dy)`.
-            maps = at.running(_compose, (1 - share, (1 - share) * dy), (zero.full(1), zero))
+            maps = at.running(_compose, (earlier, earlier * dy), (zero.full(1), zero))
             leaves = fma(maps[0], left.get(), maps[1])
             owed = at.previous(leaves, left.get()) + dy
             at.store("y", theta.times(product(share, owed)) + spoilage)

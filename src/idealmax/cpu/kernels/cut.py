@@ -8,10 +8,14 @@ from typing import NamedTuple
 from idealmax.cpu.floats import FLOATS
 from idealmax.cpu.pairs import INF
 from idealmax.cpu.reducers import Max, Min, Sum, Together
-from idealmax.cpu.simd import Value, Variable, either, maximum, minimum, repeat, select
+from idealmax.cpu.simd import Value, Variable, constant, either, maximum, minimum, repeat, select
 from idealmax.cpu.tiles.tile import UNROLL, Cursor, Tile
 
 Column = Callable[[Cursor], Value]
+
+_PASSES_BY_VALUE = 12
+"""Halving the bracket's width suits keys of one magnitude. After this many passes, the number of floats in it
+is halved instead, which closes any bracket within as many more passes as a float has bits."""
 
 
 class Pool(NamedTuple):
@@ -68,10 +72,12 @@ def _bisect(pool: Pool, weight: Column, goal: Value, peak: Value) -> tuple[Value
     If all fall short, the lowest live key. Both ends of the bracket are always keys, so it soon closes.
     """
     lowest = pool.tile.fold(Min(), lambda at: select(pool.key(at) > -INF, pool.key(at), INF))
-    bracket = Variable((lowest, peak, goal.full(0)))
+    bracket, passes = Variable((lowest, peak, goal.full(0))), Variable(constant(0, "int64"))
     for _ in repeat(lambda: (bracket.get()[0] < bracket.get()[1]).any()):
         low, high, above = bracket.get()
-        middle = maximum(low * 0.5 + high * 0.5, low)
+        halfway = low * 0.5 + minimum(high, FLOATS[high.kind].largest) * 0.5
+        middle = maximum(select(passes.get() < _PASSES_BY_VALUE, halfway, _middle_float(low, high)), low)
+        passes.set(passes.get() + 1)
         pivot = select(middle < high, middle, low)
 
         def step(at: Cursor, pivot: Value = pivot) -> tuple[Value, ...]:
@@ -83,3 +89,11 @@ def _bisect(pool: Pool, weight: Column, goal: Value, peak: Value) -> tuple[Value
         narrowed = either(total.wide() >= goal, (next_up, high, above), (low, next_down, total.wide()))
         bracket.set(either(low < high, narrowed, (low, high, above)))
     return minimum(bracket.get()[0], peak), bracket.get()[2]
+
+
+def _middle_float(low: Value, high: Value) -> Value:
+    """The float with as many others between it and `low` as between it and `high`."""
+    first, last = (select(end < 0, -abs(end).bits(), abs(end).bits()) for end in (low, high))
+    middle = (first >> 1) + (last >> 1)
+    magnitude = abs(middle).view(low.kind)
+    return select(middle < 0, -magnitude, magnitude)

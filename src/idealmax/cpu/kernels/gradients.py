@@ -1,19 +1,21 @@
-"""The gradients of logsumexp, and of the four functions whose result is all that the gradient needs."""
+"""The gradients of softmax, log_softmax, logsumexp, sparsemax and entmax15."""
 
 from __future__ import annotations
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from idealmax.cpu.floats import FLOATS
+from idealmax.cpu.exp import Shift
 from idealmax.cpu.kernel import Kernel
 from idealmax.cpu.kernels.core import Softmax
+from idealmax.cpu.kernels.weights import Weights
 from idealmax.cpu.pairs import INF, Pair, product
-from idealmax.cpu.passes import Mass, probabilities
-from idealmax.cpu.reducers import Spoilage, Sum, Together
-from idealmax.cpu.simd import Value, constant, fma, maximum, rarely, select
+from idealmax.cpu.passes import Mass, Merger, probabilities, weigh
+from idealmax.cpu.reducers import Add, Spoilage, Sum, Together
+from idealmax.cpu.simd import Value, maximum, rarely, select
 from idealmax.cpu.theta import Theta
-from idealmax.cpu.tiles.tile import UNROLL, Cursor, Tile
+from idealmax.cpu.tiles.tile import UNROLL, Cursor, Fetch, Tile
+from idealmax.rules.backend import LIKELY
 
 
 class LogSumExpGradient(Softmax):
@@ -23,17 +25,24 @@ class LogSumExpGradient(Softmax):
 
 
 class Sums(NamedTuple):
+    """The likely entry, if there is one, is summed apart from the others."""
+
     moment: Pair
-    """`Σ g·dy`."""
-    total: Pair | None
-    """`Σ g`, where it is wanted."""
+    """`Σ g·dy` over the others."""
+    total: Pair
+    """`Σ g` over the others."""
+    likely_moment: Value
+    likely_total: Value | None
     spoilage: Value
     doubtful: Value
     """NaN if the first look at the moment gave NaN, else 0."""
 
 
 class SoftmaxGradient(Kernel):
-    """`θ·g·(dy − Σ g·dy / Σ g)`. The stream `x` is the forward result, and g a power of it."""
+    """`θ·g·(dy − Σ g·dy / Σ g)`. The stream `x` is the forward result, and g a power of it.
+
+    That difference cancels at a likely entry, which gets minus the sum of the others' gradients instead.
+    """
 
     streams = ("x", "dy")
     divides = False
@@ -44,38 +53,44 @@ class SoftmaxGradient(Kernel):
         return maximum(0, y) if self.has("where") or self.has("masked") else y
 
     def _sums(self) -> Together:
-        return Together(Sum(UNROLL), Sum(UNROLL) if self.divides else None)
+        return Together(Sum(UNROLL), Sum(UNROLL), Add(), Add() if self.divides else None)
 
     def reduce(self, tile: Tile, theta: Theta) -> Sums:
-        def hopeful(at: Cursor) -> tuple[Value, Value | None]:
-            g = self.weight(at("x"))
-            return g * at("dy"), g if self.divides else None
+        def hopeful(at: Cursor) -> tuple[Value | None, ...]:
+            y = at("x")
+            g, likely = self.weight(y), y > LIKELY
+            terms = g * at("dy"), g if self.divides else None
+            own = (None if term is None else select(likely, term, 0) for term in terms)
+            return select(likely, 0, terms[0]), select(likely, 0, g), *own
 
         def careful(at: Cursor) -> tuple[Value, Value]:
-            g = self.weight(at("x"))
+            y = at("x")
+            g = select(y > LIKELY, 0, self.weight(y))
             return product(g, at("dy")), Spoilage.term(g)
 
         # Only a NaN sum needs a second look: it may come from an infinite dy at a dead entry.
-        moment, total = tile.fold(self._sums(), hopeful)
+        moment, *sums = tile.fold(self._sums(), hopeful)
         again = partial(tile.fold, Together(Sum(UNROLL), Spoilage()), careful)
         doubtful = Spoilage.term(moment.hi)
         moment, spoilage = rarely((doubtful != 0).any(), again, (moment, tile.zero))
-        return Sums(moment, total, spoilage, doubtful)
+        return Sums._make((moment, *sums, spoilage, doubtful))
 
     def merge(self, theta: Theta, earlier: Sums, later: Sums) -> Sums:
-        moment, total = self._sums().merge(earlier, later)
-        return Sums(moment, total, earlier.spoilage + later.spoilage, earlier.doubtful + later.doubtful)
+        return Sums(*Together(*self._sums().members, Add(), Add()).merge(earlier, later))
 
     def write(self, tile: Tile, theta: Theta, state: Sums, own: None) -> None:
-        mean = (
-            state.moment.rounded() if state.total is None else state.moment.rounded() / state.total.rounded()
-        )
+        moment, total = state.moment.rounded(), state.total.rounded()
+        mean = moment + state.likely_moment
+        if state.likely_total is not None:
+            mean = mean / (total + state.likely_total)
+        at_likely = total * mean - moment
         # Otherwise every dy is finite, and so is its distance from the mean, which a g of 0 then cancels.
         troubled = ((state.doubtful != 0) | ~(abs(mean) < 2.0**64)).any()
 
         def step(at: Cursor) -> Value:
-            g = self.weight(at("x"))
-            dx = at(theta).times(g * (at("dy") - at(mean)))
+            y = at("x")
+            g = self.weight(y)
+            dx = at(theta).times(select(y > LIKELY, at(at_likely), g * (at("dy") - at(mean))))
             return rarely(at(troubled), lambda: select(g > 0, dx, at(state.spoilage)), dx)
 
         tile.output(step)
@@ -95,19 +110,52 @@ class Entmax15Gradient(SoftmaxGradient):
         return maximum(0, y).apply("sqrt")
 
 
-class LogSoftmaxGradient(SoftmaxGradient):
-    """`θ·(dy − exp(y)·Σ dy)`."""
+class LogSoftmaxGradient(Kernel):
+    """`θ·(dy − p·Σ dy)`, where p is the softmax of the stream `x`.
 
-    def weight(self, y: Value) -> Value:
-        return select(y > -INF, 1, maximum(0, y))
+    Log-probabilities are their own logits. The flag `from result` says that x holds them, with θ applied.
+    """
 
-    def write(self, tile: Tile, theta: Theta, state: Sums, own: None) -> None:
-        unshifted = self.shift(Theta.ordinary(self.kind), constant(0, self.kind))
-        total, spoilage = -state.moment.rounded(), state.spoilage
+    streams = ("x", "dy")
+    stashes = True
+
+    def read(self, stream: str, fetch: Fetch) -> Value:
+        """`dy` is 0 at dead entries. The last pass could not tell them: the stash may have replaced x."""
+        x = super().read("x", fetch)
+        if stream == "x":
+            return x
+        dead = x == -INF
+        if self.has("any_scale") and not self.has("from result"):  # a negative θ makes +inf dead too
+            infinite, plain = x == INF, dead
+            dead = rarely(
+                infinite.any(), lambda: plain | infinite & (fetch("any_scale", "float64") < 0), plain
+            )
+        return select(dead, 0, fetch(stream, self.kind))
+
+    def _theta_of_x(self, theta: Theta) -> Theta:
+        return Theta.ordinary(self.kind) if self.has("from result") else theta
+
+    def reduce(self, tile: Tile, theta: Theta) -> tuple[Mass, Weights]:
+        def terms(at: Cursor, shift: Shift, _: Value) -> tuple[Value, Value]:
+            dy = at("dy")
+            return dy, select(at(shift.theta).orient(at("x")) == at(shift.peak), 0, dy)
+
+        also = Together(Sum(UNROLL), Sum(UNROLL)), terms
+        mass, sums = weigh(self, tile, self._theta_of_x(theta), apart=True, also=also)
+        return mass, Weights(*sums)
+
+    def merge(self, theta: Theta, earlier: Any, later: Any) -> tuple[Mass, Weights]:
+        merger = Merger.of(self, self._theta_of_x(theta), earlier[0], later[0])
+        upper, lower = merger.order(earlier[1], later[1])
+        return merger.mass(earlier[0], later[0]), upper.merge(lower)
+
+    def write(self, tile: Tile, theta: Theta, state: tuple[Mass, Weights], own: Any) -> None:
+        mass, sums = state
+        softmax = probabilities(self, self._theta_of_x(theta), mass, own and own[0])
+        total, at_peak = sums.total.rounded(), sums.slope_at_peak(mass)
 
         def step(at: Cursor) -> Value:
-            y = at("x")
-            p = at(unshifted).exp(y) * 2.0 ** -FLOATS[self.kind].lift
-            return select(y > -INF, at(theta).times(fma(p, at(total), at("dy"))), at(spoilage))
+            p = softmax(at)
+            return at(theta).times(select(p > LIKELY, at(at_peak), at("dy") - product(p, at(total))))
 
         tile.output(step)

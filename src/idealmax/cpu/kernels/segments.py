@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 from idealmax.cpu.exp import Shift
 from idealmax.cpu.floats import FLOATS
 from idealmax.cpu.kernel import Kernel
+from idealmax.cpu.kernels.weights import Weights
 from idealmax.cpu.pairs import INF, Pair, product
 from idealmax.cpu.passes import Mass
 from idealmax.cpu.reducers import Add, Max, Reducer, Sum, SumBesideTop, Together, TopAndRest
@@ -18,9 +19,8 @@ from idealmax.cpu.tiles.rows import stash_output
 from idealmax.cpu.tiles.table import Ids, Table
 from idealmax.cpu.tiles.tile import UNROLL
 from idealmax.cpu.variant import Role
+from idealmax.rules.backend import LIKELY
 
-ROW_BYTES = 64
-"""The most that a group takes in all tables."""
 STAGES = ("peaks", "sums", "entries")
 
 
@@ -46,12 +46,15 @@ class Segments(Kernel):
     one_row = True
     longest_panel = 0
     logarithmic = True
+    """Whether a group's sum is kept apart from its peak's term."""
+    row_bytes = 64
+    """The most that a group takes in all tables."""
 
-    def term(self, entries: Entries, e: Value) -> Value | None:
-        """Something more to sum within each group."""
+    def weight(self, entries: Entries, e: Value) -> Value | None:
+        """If the call has a `dy`: a weight to sum within each group, in float64."""
         return None
 
-    def finish(self, tile: Any, first: Value, shift: Shift, mass: Mass, more: Pair | None) -> Any:
+    def finish(self, tile: Any, first: Value, shift: Shift, mass: Mass, more: Weights | None) -> Any:
         """What `entry` needs to know of the groups from `first` on, which stand in the lanes."""
         raise NotImplementedError
 
@@ -92,7 +95,9 @@ class Segments(Kernel):
     def _summer(self) -> Reducer:
         """Sums of any length are taken in float64, which for narrower types needs no compensation."""
         one: Reducer = Sum(1) if self.kind == "float64" else Add()
-        return Together(SumBesideTop(one) if self.logarithmic else one, one if self.has("dy") else None)
+        return Together(
+            SumBesideTop(one) if self.logarithmic else one, Together(one, one) if self.has("dy") else None
+        )
 
     def reduce(self, tile: Any, theta: Theta) -> tuple[Table, Table]:
         room = tile.views["tables"].origin if self.has("parts") else tile.block.room
@@ -111,10 +116,11 @@ class Segments(Kernel):
             sums.fill(self._summer())
             for entries in self._entries(tile, theta, peaks):
                 e = entries.shift.exp(entries.x)
-                terms = mapped(lambda term: term.to("float64"), (e, self.term(entries, e)))
+                g = self.weight(entries, e)
+                weights = None if g is None else (g, select(entries.x == entries.shift.peak, 0, g))
                 if self._stashes:
                     entries.at.store("stash", e)
-                sums.add(self._summer(), entries.ids, terms)
+                sums.add(self._summer(), entries.ids, (e.to("float64"), weights))
         return peaks, sums
 
     def write(self, tile: Any, theta: Theta, state: tuple[Table, Table], own: None) -> None:
@@ -128,7 +134,7 @@ class Segments(Kernel):
                 mass = Mass(peak, None, TopAndRest(total.top.to(self.kind), self._narrow(total.rest)))
             else:
                 mass = Mass(peak, self._narrow(total), None)
-            more = None if more is None else self._narrow(more)
+            more = more and Weights(*map(self._narrow, more))
             group = self.finish(tile, first, self.shift(theta, peak), mass, more)
             groups = sums.followed_by(group)
             groups.store(first, group)
@@ -153,7 +159,7 @@ class SegmentSoftmax(Segments):
     stashes = True
     logarithmic = False
 
-    def finish(self, tile: Any, first: Value, shift: Shift, mass: Mass, more: Pair | None) -> Any:
+    def finish(self, tile: Any, first: Value, shift: Shift, mass: Mass, more: Weights | None) -> Any:
         return mass.weight()
 
     def entry(self, entries: Entries, group: Pair) -> Value:
@@ -161,7 +167,7 @@ class SegmentSoftmax(Segments):
 
 
 class SegmentLogSoftmax(Segments):
-    def finish(self, tile: Any, first: Value, shift: Shift, mass: Mass, more: Pair | None) -> Value:
+    def finish(self, tile: Any, first: Value, shift: Shift, mass: Mass, more: Weights | None) -> Value:
         return mass.log_total(shift).hi
 
     def entry(self, entries: Entries, group: Value) -> Value:
@@ -169,48 +175,52 @@ class SegmentLogSoftmax(Segments):
 
 
 class SegmentLogSumExp(Segments):
-    def finish(self, tile: Any, first: Value, shift: Shift, mass: Mass, more: Pair | None) -> None:
+    def finish(self, tile: Any, first: Value, shift: Shift, mass: Mass, more: Weights | None) -> None:
         view = tile.views["totals"]
         raw = view.operand.format.encode(mass.logsumexp(shift))
         for lane in loop(0, minimum(self.scalars["count"] - first, tile.lanes)):
             view.at(0, first + lane).store(raw.lane(lane))
 
 
+class SegmentLogSumExpGradient(SegmentSoftmax):
+    """`θ·p` times the group's value in `seeds`."""
+
+    def finish(self, tile: Any, first: Value, shift: Shift, mass: Mass, more: Weights | None) -> Any:
+        view, last = tile.views["seeds"], self.scalars["count"] - 1
+        seeds = view.gather([view.at(0, minimum(first + lane, last)) for lane in range(tile.lanes)])
+        return mass.weight().hi, view.operand.format.decode(seeds, self.kind)
+
+    def entry(self, entries: Entries, group: Any) -> Value:
+        weight, seed = group
+        return _gradient(entries, weight * self._exp(entries) * seed, weight)
+
+
 class SegmentGradient(Segments):
-    """Of the function that a flag names: from `seeds` per group for logsumexp, else `dy` per entry."""
+    """`θ·(g − p·Σ g)`, where g is `dy` for log_softmax, and `p·dy` with the flag `softmax`."""
 
     stashes = True
-    logarithmic = False
+    row_bytes = 96
 
-    def term(self, entries: Entries, e: Value) -> Value | None:
-        if self.has("logsumexp"):
-            return None
+    def weight(self, entries: Entries, e: Value) -> Value:
         dy = entries.at("dy").to("float64")
-        return (
-            product(e.to("float64") * 2.0**-self._lift, dy)
-            if self.has("softmax")
-            else select(entries.x > -INF, dy, 0)
-        )
+        if self.has("softmax"):
+            return product(e.to("float64") * 2.0 ** -FLOATS[self.kind].lift, dy)
+        return select(entries.x > -INF, dy, 0)
 
-    @property
-    def _lift(self) -> int:
-        return FLOATS[self.kind].lift
+    def finish(self, tile: Any, first: Value, shift: Shift, mass: Mass, more: Weights | None) -> Any:
+        assert more is not None
+        weight, amounts = mass.weight(), (more.total.rounded(), more.slope_at_peak(mass))
+        if self.has("softmax"):  # the sums were of exponentials, not yet of probabilities
+            amounts = mapped(weight.scaled(2.0 ** FLOATS[self.kind].lift).apply, amounts)
+        return weight.hi, *amounts
 
-    def finish(self, tile: Any, first: Value, shift: Shift, mass: Mass, more: Pair | None) -> Any:
-        weight = mass.weight().hi
-        if more is None:
-            view, last = tile.views["seeds"], self.scalars["count"] - 1
-            seeds = view.gather([view.at(0, minimum(first + lane, last)) for lane in range(tile.lanes)])
-            return weight, view.operand.format.decode(seeds, self.kind)
-        return weight, (
-            more.times(mass.weight().scaled(2.0**self._lift)) if self.has("softmax") else more
-        ).rounded()
-
-    def entry(self, entries: Entries, group: tuple[Value, Value]) -> Value:
-        (weight, amount), at = group, entries.at
+    def entry(self, entries: Entries, group: tuple[Value, Value, Value]) -> Value:
+        (weight, total, at_peak), dy = group, entries.at("dy")
         p = weight * self._exp(entries)
-        if self.has("logsumexp"):
-            slope = p * amount
-        else:
-            slope = p * (at("dy") - amount) if self.has("softmax") else at("dy") - p * amount
-        return select(entries.x > -INF, entries.shift.theta.times(slope), weight * 0)
+        slope = p * (dy - total) if self.has("softmax") else dy - p * total
+        return _gradient(entries, select(p > LIKELY, at_peak, slope), weight)
+
+
+def _gradient(entries: Entries, slope: Value, weight: Value) -> Value:
+    """`θ·slope`. A dead entry gets 0, or NaN if its group's `weight` is."""
+    return select(entries.x > -INF, entries.shift.theta.times(slope), weight * 0)

@@ -1,0 +1,39 @@
+"""Arguments that are not tensors, made fit to be kept for `backward()` or handed to an operator."""
+
+from __future__ import annotations
+
+from copy import deepcopy
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from idealmax.arrays.ndarray import refuse_mask
+from idealmax.arrays.torch.operations import AXIS, NAMES, WHERE, X
+from idealmax.arrays.torch.tensors import adopt
+from idealmax.rules.scores import check_where
+
+_SAFE = (Tensor, bool, int, float, str, torch.dtype, torch.SymInt, torch.SymFloat, torch.SymBool)
+_EXCLUDING = ("where", "bias", "y")
+"""The arguments whose masked entries are excluded."""
+
+
+def snapshot(name: str, arguments: Any) -> list[Any]:
+    """Copies of arrays and lists, since autograd notices a change only in a tensor. Masks join `where`."""
+    values, masks = list(arguments), []
+    for at, value in enumerate(arguments):
+        if value is None or isinstance(value, _SAFE) or (word := NAMES[name][at]) == "uniforms":
+            continue
+        if word not in _EXCLUDING:
+            refuse_mask(word, value)
+        elif np.ma.is_masked(value):
+            masks.append(value.mask)
+        as_array = isinstance(value, list | np.ndarray | memoryview) and at != AXIS
+        values[at] = np.array(value) if as_array else deepcopy(value)
+    x = values[X]
+    for mask in masks:
+        check_where("bool", mask.shape, tuple(x.shape))
+        kept = adopt(~mask, x)
+        values[WHERE] = kept if values[WHERE] is None else torch.where(kept, adopt(values[WHERE], x), False)
+    return values
