@@ -34,9 +34,14 @@ sparsemax, entmax15, logcumsumexp = (
     _like_x(LogCumSumExp, one_axis=True),
 )
 grad_softmax = Declared(partial(_from_result, gradients.SoftmaxGradient))
-grad_log_softmax = Declared(partial(_from_result, gradients.LogSoftmaxGradient))
 grad_sparsemax = Declared(partial(_from_result, gradients.SparsemaxGradient))
 grad_entmax15 = Declared(partial(_from_result, gradients.Entmax15Gradient))
+
+
+@Declared
+def grad_log_softmax(dy: Array, from_result: bool = True) -> Launch:
+    launch = _from_result(gradients.LogSoftmaxGradient, dy)
+    return launch._replace(flags=("from result",)) if from_result else launch._replace(takes_bias=True)
 
 
 @Declared
