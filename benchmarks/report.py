@@ -9,7 +9,7 @@ from pathlib import Path
 
 import idealmax
 
-LIBRARIES = ("idealmax", "numpy", "numba", "scipy", "torch", "jax", "onnxruntime", "entmax")
+LIBRARIES = ("idealmax", "numpy", "llvmlite", "scipy", "torch", "triton", "jax", "onnxruntime", "entmax")
 
 
 def parser(description):

@@ -12,6 +12,7 @@ from benchmarks import report
 CALL = "import idealmax, numpy as np; idealmax.{}"
 CASES = {
     "import numpy": "import numpy",
+    "SciPy, a list of four": "import scipy.special; scipy.special.softmax([1.1, 5.0, 2.8, 7.3])",
     "import idealmax": "import idealmax",
     "a list of four": CALL.format("softmax([1.1, 5.0, 2.8, 7.3])"),
     "float32 rows": CALL.format("softmax(np.ones((256, 1000), 'f4'))"),
@@ -26,7 +27,7 @@ def seconds_to_result(code, cache):
     """The time until the child prints, so that its exit does not count."""
     command, start = [sys.executable, "-c", f"{code}; print(flush=True)"], time.perf_counter()
     with subprocess.Popen(
-        command, stdout=subprocess.PIPE, env=os.environ | {"NUMBA_CACHE_DIR": cache}
+        command, stdout=subprocess.PIPE, env=os.environ | {"IDEALMAX_CACHE_DIR": cache}
     ) as child:
         child.stdout.readline()
         seconds = time.perf_counter() - start
@@ -40,8 +41,8 @@ def main():
     print(f"{'Seconds to the first result':30}{'cold':>7}{'warm':>7}")
     for name in report.chosen(CASES, arguments):
         with TemporaryDirectory() as cache:
-            cold, *warm = (seconds_to_result(CASES[name], cache) for _ in range(4))
-        print(f"{name:30}{cold:7.2f}{median(warm):7.2f}", flush=True)
+            cold, *warm = (seconds_to_result(CASES[name], cache) for _ in range(8))
+        print(f"{name:30}{cold:7.3f}{median(warm):7.3f}", flush=True)
         rows.append({"case": name, "cold_seconds": cold, "warm_seconds": median(warm)})
     report.save(arguments, cases=rows)
 

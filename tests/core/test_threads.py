@@ -12,6 +12,7 @@ from core.layouts import LAYOUTS, assert_same_bits
 from reference import FUNCTIONS
 
 import idealmax
+from idealmax.rules.thread_count import cpu_quotas
 
 COUNT = "import idealmax; print(idealmax.get_num_threads())"
 
@@ -32,8 +33,45 @@ def test_the_default_count_follows_the_environment(python, variables, count):
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
 def test_the_default_count_is_the_cpus_that_the_process_may_use(python):
-    assert python(COUNT) == str(len(os.sched_getaffinity(0)))
+    quotas = cpu_quotas("/proc/self/cgroup", "/sys/fs/cgroup")
+    assert python(COUNT) == str(min([len(os.sched_getaffinity(0)), *quotas]))
     assert python(f"import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]); {COUNT}") == "1"
+
+
+@pytest.mark.parametrize(
+    ("membership", "files", "quotas"),
+    [
+        ("0::/", {"cpu.max": "200000 100000"}, [2]),
+        ("0::/", {"cpu.max": "max 100000"}, []),
+        ("0::/a/b", {"a/cpu.max": "250000 100000", "a/b/cpu.max": "50000 100000"}, [3, 1]),
+        ("0::/not/mounted", {"cpu.max": "400000 100000"}, [4]),
+        (
+            "3:memory:/a\n2:cpu,cpuacct:/a",
+            {"cpu,cpuacct/cpu.cfs_quota_us": "200000", "cpu,cpuacct/cpu.cfs_period_us": "100000"},
+            [2],
+        ),
+        ("2:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, []),
+    ],
+)
+def test_a_containers_quota(tmp_path, membership, files, quotas):
+    for name, text in {"membership": membership, **files}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    assert list(cpu_quotas(str(tmp_path / "membership"), str(tmp_path))) == quotas
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs control groups")
+def test_the_default_count_keeps_to_the_quota(python):
+    script = """
+        import builtins, io, os
+        files = {"/proc/self/cgroup": "0::/", "/sys/fs/cgroup/cpu.max": "200000 100000"}
+        real, os.sched_getaffinity = open, lambda _: range(64)
+        fake = lambda path, *a, **k: io.StringIO(files[path]) if path in files else real(path, *a, **k)
+        builtins.open = fake
+        import idealmax
+        print(idealmax.get_num_threads())
+    """
+    assert python(script) == "2"
 
 
 @pytest.mark.parametrize("count", [1, 3, np.int64(2), 1000])
@@ -124,6 +162,64 @@ def test_a_forked_child_can_call(python, busy):
         print(statuses, (idealmax.softmax(x) == wanted).all())
     """
     assert python(script, IDEALMAX_NUM_THREADS="3") == "{0} True"
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.parametrize("delay", [0.003, 0.02, 0.05, 0.3])
+def test_a_fork_during_another_threads_first_call(python, tmp_path, delay):
+    script = f"""
+        import os, signal, threading, time
+        import idealmax
+        threading.Thread(target=idealmax.warmup, daemon=True).start()
+        time.sleep({delay})
+        if (child := os.fork()) == 0:
+            signal.alarm(60)
+            os._exit(idealmax.softmax([0.0, 0.0]).tolist() != [0.5, 0.5])
+        print(os.waitpid(child, 0)[1], flush=True)
+        os._exit(0)
+    """
+    assert python(script, IDEALMAX_CACHE_DIR=str(tmp_path)) == "0"
+
+
+@pytest.mark.skipif(not find_spec("gevent"), reason="needs gevent")
+def test_under_gevent(python):
+    script = """
+        from gevent import monkey
+        monkey.patch_all()
+        import time, numpy as np, idealmax
+        y = idealmax.softmax(np.zeros((1000, 1024), np.float32))
+        time.sleep(0.01)
+        print((y == 2**-10).all())
+    """
+    assert python(script, IDEALMAX_NUM_THREADS="2") == "True"
+
+
+def test_calls_far_apart_wake_few_of_many_threads(python):
+    script = """
+        import time, psutil, numpy as np, idealmax
+        x, before = np.zeros((1024, 1000), np.float32), psutil.Process().num_threads()
+        for _ in range(3):
+            time.sleep(0.03)
+            idealmax.softmax(x)
+        print(psutil.Process().num_threads() - before)
+    """
+    assert 1 <= int(python(script, IDEALMAX_NUM_THREADS="64")) <= 4
+
+
+def test_many_threads_with_many_shapes(python):
+    """Meant for a free-threaded Python above all."""
+    script = """
+        from concurrent.futures import ThreadPoolExecutor
+        import numpy as np, idealmax
+        x = np.zeros(3000)
+
+        def run(first):
+            return all(abs(idealmax.logsumexp(x[:n]) - np.log(n)) < 1e-14 for n in range(first, len(x)))
+
+        with ThreadPoolExecutor(5) as pool:
+            print(all(pool.map(run, range(1, 11))))
+    """
+    assert python(script) == "True"
 
 
 @pytest.mark.skipif(not find_spec("torch"), reason="needs PyTorch")

@@ -43,32 +43,40 @@ RUN = """
 """
 
 ASSEMBLE = """
+    from functools import partial
     import numpy as np, idealmax
-    from idealmax.arrays import replay
-    from idealmax.cpu import driver, launch
+    from idealmax.cpu import compiler, driver, signature
+    from idealmax.cpu.simd import target
 
-    def assemble(variant):
-        listing, = driver.compile_variant(variant, cached=False).inspect_asm().values()
-        print("%zmm" in listing and "vfmadd" in listing and "fmaf" not in listing)
-        return (lambda header, operands: None), 0
-
-    launch.compiled = assemble
-    replay.REPLAY[0] = replay._in_full  # the front would be compiled for that processor too, and run
-    idealmax.set_num_threads(1)
+    variants, compiled = [], signature.compiled
+    signature.compiled = lambda variant: variants.append(variant) or compiled(variant)
     idealmax.softmax(np.zeros((70, 7), "float32"))
     idealmax.log_softmax(np.zeros((70, 700), "float16"), theta=-1)
     idealmax.logsumexp(np.zeros((5000, 70)), 0)
+
+    target.PROCESSOR = target.PROCESSOR[0], "skylake-avx512", {features!r}
+    target.TARGET = target.describe(target.PROCESSOR[0], {features!r})
+    compiler._machine.cache_clear()
+    for variant in variants:
+        module = compiler.optimised({{"work": (3, partial(driver.work, variant))}})
+        listing = compiler._machine().emit_assembly(module)
+        print("%zmm" in listing and "vfmadd" in listing and "fmaf" not in listing)
 """
 
 
 @on_x86
 def test_a_generic_processor(python):
-    assert python(RUN, NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="") == "generic 16"
+    assert python(RUN, IDEALMAX_TARGET="generic") == "generic 16"
 
 
-@pytest.mark.skipif(TARGET.name not in ("AVX2", "AVX-512"), reason="needs AVX2")
+@pytest.mark.skipif(TARGET.name != "AVX-512", reason="needs more than AVX2")
 def test_avx2(python):
-    assert python(RUN, NUMBA_CPU_NAME="haswell", NUMBA_CPU_FEATURES=AVX2) == "AVX2 32"
+    assert python(RUN, IDEALMAX_TARGET="avx2") == "AVX2 32"
+
+
+def test_an_unknown_target(python):
+    with pytest.raises(AssertionError, match="IDEALMAX_TARGET must be avx2 or generic, not 'sse'"):
+        python("import idealmax; idealmax.softmax([1.0])", IDEALMAX_TARGET="sse")
 
 
 @pytest.mark.skipif(TARGET.name == "AVX-512", reason="the other tests have these lanes")
@@ -78,9 +86,8 @@ def test_the_lane_counts_of_avx512(python):
 
 @on_x86
 def test_avx512_compiles_to_its_widest_registers(python):
-    assert (
-        python(ASSEMBLE, NUMBA_CPU_NAME="skylake-avx512", NUMBA_CPU_FEATURES=AVX512).split() == ["True"] * 3
-    )
+    listed = python(ASSEMBLE.format(features=AVX512), IDEALMAX_TEST_VECTOR_BYTES="64")
+    assert listed.split() == ["True"] * 3
 
 
 @pytest.mark.parametrize(
@@ -92,5 +99,5 @@ def test_avx512_compiles_to_its_widest_registers(python):
         ("x86_64-pc-windows-msvc", AVX512, "AVX-512"),
     ],
 )
-def test_the_target_follows_from_numbas_settings(triple, features, name):
+def test_the_target_follows_from_the_features(triple, features, name):
     assert describe(triple, features).name == name

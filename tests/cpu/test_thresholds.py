@@ -5,8 +5,7 @@ import pytest
 from reference import FUNCTIONS, answers
 
 import idealmax
-from idealmax.arrays import replay
-from idealmax.cpu import geometry, launch, plan
+from idealmax.cpu import geometry, plan
 from idealmax.cpu.floats import FLOATS
 from idealmax.cpu.simd.target import TARGET
 from idealmax.cpu.tiles.panels import MOST_TILES
@@ -18,18 +17,14 @@ SHORT = plan.SHORT_VECTORS * NATIVE
 
 
 @pytest.fixture
-def checked(monkeypatch):
+def checked(variants_of):
     """Check functions against the reference, and return the variant that ran for the first."""
-    variants, compiled = [], launch.compiled
-    monkeypatch.setattr(launch, "compiled", lambda variant: variants.append(variant) or compiled(variant))
 
     def run(x, axis=-1, names=FUNCTIONS, **options):
-        for memory in (launch._runs, replay.known, variants):
-            memory.clear()
         right = answers(x, axis, **options)
-        for name in names:
-            right.check(name, getattr(idealmax, name)(x, axis, **options))
-        return variants[0]
+        return variants_of(
+            lambda: [right.check(name, getattr(idealmax, name)(x, axis, **options)) for name in names]
+        )[0]
 
     return run
 

@@ -57,7 +57,7 @@ def test_which_refuses_other_functions():
 
 def test_without_the_compiler_all_is_portable(python):
     script = "import idealmax; print({m.path for m in idealmax.methods() if 'cuda' not in m.library})"
-    assert python(script, NUMBA_DISABLE_JIT="1") == "{'portable'}"
+    assert python(script, IDEALMAX_DISABLE_JIT="1") == "{'portable'}"
 
 
 def test_the_command_prints_the_table(capsys):
