@@ -13,10 +13,10 @@ from itertools import product
 import mpmath as mp
 import numpy as np
 
+from idealmax.core.coefficients import EXP2, LOG, SCALED_EXP2
 from idealmax.cpu.floats import FLOATS
 from idealmax.cpu.passes import MOST_ANCHORED
 from idealmax.cpu.tiles.tile import TIDY_EVERY, UNROLL
-from idealmax.rules.coefficients import EXP2, LOG, SCALED_EXP2
 
 BITS = {"float32": 24, "float64": 53}
 MOST_MERGES = 2**13

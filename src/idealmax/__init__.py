@@ -3,13 +3,17 @@
 from typing import Any as _Any
 
 from idealmax import grad
-from idealmax.api.core import log_softmax, logsumexp, softmax
-from idealmax.api.losses import cross_entropy, entropy, kl_divergence, log_prob
-from idealmax.api.runtime import get_num_threads, set_num_threads, warmup
-from idealmax.api.segments import logcumsumexp, segment_log_softmax, segment_logsumexp, segment_softmax
-from idealmax.api.selection import sample, top_k
-from idealmax.api.sparse import entmax15, sparsemax
-from idealmax.rules.loading import load as _load
+from idealmax.core.loading import load as _load
+from idealmax.ops.cross_entropy import cross_entropy
+from idealmax.ops.cumulative import logcumsumexp
+from idealmax.ops.entropy import entropy, kl_divergence
+from idealmax.ops.log_prob import log_prob
+from idealmax.ops.runtime import get_num_threads, set_num_threads, warmup
+from idealmax.ops.sample import sample
+from idealmax.ops.segments import segment_log_softmax, segment_logsumexp, segment_softmax
+from idealmax.ops.softmax import log_softmax, logsumexp, softmax
+from idealmax.ops.sparse import entmax15, sparsemax
+from idealmax.ops.top_k import top_k
 
 __version__ = "0.1.0"
 

@@ -19,11 +19,11 @@ from numba import types
 from numba.core.errors import TypingError
 from numba.extending import overload, register_jitable
 
-from idealmax.api import core
+from idealmax.core.dtypes import result_type
+from idealmax.core.scores import Array
 from idealmax.cpu.inline import on_slice
 from idealmax.cpu.kernels.core import LogSoftmax, LogSumExp, Softmax
-from idealmax.rules.dtypes import result_type
-from idealmax.rules.scores import Array
+from idealmax.ops import softmax as core
 
 __all__ = ["log_softmax", "logsumexp", "softmax"]
 

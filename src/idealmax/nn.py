@@ -5,9 +5,9 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-import idealmax.arrays.torch  # noqa: F401  (registers the operators, which a saved program may name)
-from idealmax.api.core import log_softmax, softmax
-from idealmax.api.losses import cross_entropy
+import idealmax.adapters.torch  # noqa: F401  (registers the operators, which a saved program may name)
+from idealmax.ops.cross_entropy import cross_entropy
+from idealmax.ops.softmax import log_softmax, softmax
 
 __all__ = ["CrossEntropyLoss", "LogSoftmax", "Softmax"]
 

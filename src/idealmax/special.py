@@ -9,15 +9,16 @@ import numpy as np
 from array_api_compat import array_namespace, device, is_array_api_obj
 from numpy import ndarray
 
-from idealmax.arrays.calls.weighted import weighted_logsumexp
-from idealmax.arrays.dispatch import core, family
-from idealmax.arrays.ndarray import eager
-from idealmax.arrays.shortcuts import plain
-from idealmax.rules.axes import Axis, Shape, per_slice_shape, reduced_axes
-from idealmax.rules.dtypes import as_float
-from idealmax.rules.loading import load
-from idealmax.rules.numpy_types import name_of
-from idealmax.rules.scores import Array, Options
+from idealmax.adapters.dispatch import apply
+from idealmax.adapters.numpy import eager
+from idealmax.core.axes import Axis, Shape, per_slice_shape, reduced_axes
+from idealmax.core.dtypes import as_float
+from idealmax.core.loading import load
+from idealmax.core.numpy_types import name_of
+from idealmax.core.op import Op
+from idealmax.core.scores import Array, Options
+from idealmax.ops.softmax import LOG_SOFTMAX, LOGSUMEXP, SOFTMAX, SOFTMAX_AND_LOGSUMEXP
+from idealmax.ops.weighted import WEIGHTED_LOGSUMEXP
 
 __all__ = ["log_softmax", "logsumexp", "softmax"]
 
@@ -33,7 +34,7 @@ def softmax(x: Any, axis: Axis = None) -> Any:
     array([[0.0321, 0.0871],
            [0.2369, 0.6439]])
     """
-    return _normalise("softmax", x, axis)
+    return _normalise(SOFTMAX, x, axis)
 
 
 def log_softmax(x: Any, axis: Axis = None) -> Any:
@@ -42,7 +43,7 @@ def log_softmax(x: Any, axis: Axis = None) -> Any:
     >>> log_softmax([0, 1]).round(4)
     array([-1.3133, -0.3133])
     """
-    return _normalise("log_softmax", x, axis)
+    return _normalise(LOG_SOFTMAX, x, axis)
 
 
 def logsumexp(
@@ -60,9 +61,9 @@ def logsumexp(
         along = 0 if axis is None and ndim == 1 else axis
         if b is None:
             if not (keepdims or return_sign):
-                return plain("logsumexp", a, along)
+                return apply(LOGSUMEXP, (a, along, None, None, None, None, None, False))
         elif type(b) is ndarray and b.dtype is dtype and b.shape == a.shape:
-            return family(weighted_logsumexp, a, along, _NO_OPTIONS, b, bool(keepdims), bool(return_sign))
+            return apply(WEIGHTED_LOGSUMEXP, (a, along, *_NO_OPTIONS, b, bool(keepdims), bool(return_sign)))
     return _logsumexp(a, axis, b, bool(keepdims), bool(return_sign))
 
 
@@ -78,16 +79,16 @@ def _is_complex(dtype: Any) -> bool:
 
 
 def _complex() -> Any:
-    return load("idealmax.portable.complex_input")
+    return load("idealmax.core.complex_input")
 
 
-def _normalise(name: str, x: Any, axis: Axis) -> Any:
+def _normalise(op: Op, x: Any, axis: Axis) -> Any:
     x = x if type(x) is ndarray else _array(x)
     if _is_complex(x.dtype):
         x = x.filled(-np.inf) if np.ma.is_masked(x) else x
-        y = getattr(_complex(), name)(x, reduced_axes(axis, x.ndim))
+        y = getattr(_complex(), op.name)(x, reduced_axes(axis, x.ndim))
     else:
-        y = plain(name, x, 0 if axis is None and x.ndim == 1 else axis)
+        y = apply(op, (x, 0 if axis is None and x.ndim == 1 else axis, None, None, None, None, None))
     return y if y.ndim or not isinstance(y, ndarray) else y[()]
 
 
@@ -101,11 +102,11 @@ def _logsumexp(a: Any, axis: Axis, b: Any, keepdims: bool, return_sign: bool) ->
         return _complex().logsumexp(a, reduced_axes(axis, a.ndim), b, keepdims, return_sign)
     options = _NO_OPTIONS if dtype is None or dtype == a.dtype else Options(dtype=dtype)
     if b is None and not return_sign:
-        return core("logsumexp", a, axis, options, None, keepdims)
+        return apply(LOGSUMEXP, (a, axis, *options, keepdims))
     if isinstance(a, ndarray):
         b = np.ones(()) if b is None else b
         as_float(name_of(b.dtype), "b")
-        return family(weighted_logsumexp, a, axis, options, b, keepdims, return_sign)
+        return apply(WEIGHTED_LOGSUMEXP, (a, axis, *options, b, keepdims, return_sign))
     return _from_softmax(a, reduced_axes(axis, a.ndim), b, dtype, keepdims, return_sign)
 
 
@@ -116,9 +117,8 @@ def _from_softmax(
     """`logsumexp(a) + log Σ b·softmax(a)`, which stays lazy or differentiable wherever the core does."""
     xp = array_namespace(a)
     work = None if dtype is None else xp.result_type(dtype, xp.float32)
-    p, log_total = core(
-        "softmax", a, axes, Options(where=None if b is None else b != 0, dtype=work), None, True
-    )
+    options = Options(where=None if b is None else b != 0, dtype=work)
+    p, log_total = apply(SOFTMAX_AND_LOGSUMEXP, (a, axes, *options))
     log_total = xp.reshape(log_total, per_slice_shape(tuple(a.shape), axes, True))
     if b is not None:  # an entry of weight 0 adds nothing, but its weight still has a gradient
         finite = xp.isfinite(log_total)

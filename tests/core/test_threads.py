@@ -12,7 +12,7 @@ from core.layouts import LAYOUTS, assert_same_bits
 from reference import FUNCTIONS
 
 import idealmax
-from idealmax.rules.thread_count import cpu_quotas
+from idealmax.core.thread_count import cpu_quotas
 
 COUNT = "import idealmax; print(idealmax.get_num_threads())"
 

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 import idealmax
+from idealmax.core import coefficients
 from idealmax.cpu import cache
-from idealmax.rules import coefficients
 
 # It prints whether it compiled anything, then the results.
 CALL = """

@@ -5,12 +5,12 @@ import pytest
 from reference import FUNCTIONS, answers
 
 import idealmax
+from idealmax.core.backend import ORDINARY_SCALES
 from idealmax.cpu import geometry, plan
 from idealmax.cpu.floats import FLOATS
 from idealmax.cpu.simd.target import TARGET
 from idealmax.cpu.tiles.panels import MOST_TILES
 from idealmax.cpu.tiles.rows import ALIGNED_VECTORS
-from idealmax.rules.backend import ORDINARY_SCALES
 
 NATIVE = TARGET.vector_bytes // 4
 SHORT = plan.SHORT_VECTORS * NATIVE

@@ -9,8 +9,8 @@ from edge_table import CASES, LONG_CASES
 from reference import FUNCTIONS
 
 import idealmax
-from idealmax.arrays import chunks
-from idealmax.rules import thread_count
+from idealmax.adapters.numpy import NUMPY
+from idealmax.core import thread_count
 
 
 def computed(*arrays):
@@ -83,13 +83,13 @@ def test_integers_masks_and_dtype():
 
 
 def test_no_task_gathers_a_slice_or_takes_a_second_thread(monkeypatch):
-    seen, backend = set(), chunks.backend
+    seen, kernel = set(), NUMPY.kernel
 
-    def recording(scores):
+    def recording(op, scores, own):
         seen.add((scores.x.shape, thread_count.CAP.get()))
-        return backend(scores)
+        return kernel(op, scores, own)
 
-    monkeypatch.setattr(chunks, "backend", recording)
+    monkeypatch.setattr(NUMPY, "kernel", recording)
     computed(idealmax.softmax(da.ones(40, chunks=4, dtype="f4")))
     assert seen == {((4,), 1)}
 

@@ -1,12 +1,15 @@
 """Gradients are right entry by entry in relative terms, and a loss overflows only if its exact value does."""
 
+from collections import defaultdict
+
 import numpy as np
 import pytest
 from exact_gradients import LIKELY, assert_digits, overflowing
 
 import idealmax
-from idealmax import grad, portable
-from idealmax.arrays.numpy_library import NUMPY
+from idealmax import grad
+from idealmax.adapters import dispatch
+from idealmax.adapters.numpy import NUMPY
 
 LAYOUTS = {"short": (0, -1), "split rows": (40_000, -1), "split columns": (9000, 0)}
 """A slice's length, which dead entries fill up, and its axis."""
@@ -24,7 +27,8 @@ LAYOUTS = {"short": (0, -1), "split rows": (40_000, -1), "split columns": (9000,
 def setting(request, monkeypatch):
     dtype, layout = request.param
     if layout == "portable":
-        monkeypatch.setattr(NUMPY, "backend", lambda *_: portable)
+        monkeypatch.setattr(NUMPY, "kernel", lambda *_: None)
+        monkeypatch.setattr(dispatch, "FRONTS", defaultdict(lambda: lambda *_: None))
     return dtype, *LAYOUTS.get(layout, LAYOUTS["short"])
 
 

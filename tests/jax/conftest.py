@@ -13,4 +13,4 @@ def quick_compiler():
 @pytest.fixture
 def in_xla(monkeypatch):
     """Eager calls take the portable path, as they do on other devices."""
-    monkeypatch.setattr("idealmax.arrays.jax.host.serves", lambda *_: False)
+    monkeypatch.setattr("idealmax.adapters.jax.host.serves", lambda *_: False)

@@ -8,11 +8,10 @@ import pytest
 import reference
 from edge_table import LONG_CASES, RUNS
 
-from idealmax import portable
-from idealmax.portable import state
-from idealmax.rules.backend import Backend
-from idealmax.rules.dtypes import working_type
-from idealmax.rules.scores import Scores
+from idealmax.core import state
+from idealmax.core.dtypes import working_type
+from idealmax.core.op import OPS
+from idealmax.core.scores import Scores
 
 BOUND = {"float16": 1, "bfloat16": 1, "float32": 8, "float64": 8}
 TYPES = {
@@ -51,7 +50,7 @@ def scores(x, dtype, axes, scale=None, reciprocal=False, where=None, bias=None):
 def core(name, dtype, axes, scale, reciprocal):
     def all_three(x, where, bias, per_slice):
         s = scores(x, dtype, axes, scale if per_slice is None else per_slice, reciprocal, where, bias)
-        return portable.softmax(s, False), portable.log_softmax(s, False), portable.logsumexp(s, False)
+        return OPS["softmax"].formula(s), OPS["log_softmax"].formula(s), OPS["logsumexp"].formula(s, False)
 
     return library(name).compile(all_three)
 
@@ -117,7 +116,7 @@ def test_long_sums_down_columns(name):
 def test_long_double_keeps_its_digits():
     mpmath = pytest.importorskip("mpmath")
     x = np.random.default_rng(0).normal(size=50).astype(np.longdouble) * 100 / 3
-    y = portable.softmax(scores(x, x.dtype.name, (0,), 0.07, True), False)
+    y = OPS["softmax"].formula(scores(x, x.dtype.name, (0,), 0.07, True))
     assert y.dtype == np.longdouble
     with mpmath.workdps(50):
         xs, ys, spacings = ([mpmath.fdiv(*v.as_integer_ratio()) for v in a] for a in (x, y, np.spacing(y)))
@@ -140,21 +139,21 @@ def test_chunks_merge_to_the_whole(theta):
 
 def test_another_device():
     torch = pytest.importorskip("torch")
-    y = portable.softmax(scores(torch.zeros(2, 3, device="meta"), "float32", (1,), 0.3), False)
+    y = OPS["softmax"].formula(scores(torch.zeros(2, 3, device="meta"), "float32", (1,), 0.3))
     assert (y.device.type, y.dtype) == ("meta", torch.float32)
 
 
 def test_a_chunk_is_normalised_by_the_whole_state():
     x = np.random.default_rng(0).normal(size=(5, 12)).astype(np.float32) * 20
-    peak, rest = portable.chunk_state(scores(x, "float32", (1,), -0.3))
+    peak, rest = OPS["chunk_state"].formula(scores(x, "float32", (1,), -0.3))
     assert (peak.dtype, rest.dtype, peak.shape) == (np.float32, np.float64, (5, 1))
     for log, name in enumerate(("softmax", "log_softmax")):
         parts = [
-            portable.normalise_chunk(scores(c, "float32", (1,), -0.3), peak, rest, log)
+            OPS["normalise_chunk"].formula(scores(c, "float32", (1,), -0.3), peak, rest, log)
             for c in np.hsplit(x, 3)
         ]
         reference.check(name, np.hstack(parts), x, theta=-0.3)
 
 
-def test_every_function_of_a_backend_is_there():
-    assert {name for name in vars(Backend) if not name.startswith("_")} <= set(portable.__all__)
+def test_every_op_has_a_formula():
+    assert all(callable(op.formula) for op in OPS.values())

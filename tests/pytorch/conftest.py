@@ -1,7 +1,5 @@
 import pytest
 
-from idealmax.rules.scores import Options
-
 torch = pytest.importorskip("torch")
 
 
@@ -17,13 +15,6 @@ def one_thread():
 @pytest.fixture
 def portable(monkeypatch):
     """Send CPU tensors the way of other devices. It also spares a test of derivatives a kernel per option."""
-    from idealmax.arrays import torch as tensors
-    from idealmax.arrays.torch import device, host
+    from idealmax.adapters.torch import device, host
 
-    monkeypatch.setattr(tensors, "_is_simple", lambda x: False)
-
-    def core(name, x, axis, options=(None,) * 5, flag=False):
-        return device.core(name, x, axis, Options(*options), flag)
-
-    for name, function in (("plain", core), ("core", core), ("family", device.family)):
-        monkeypatch.setattr(host, name, function)
+    monkeypatch.setattr(host, "compute", device.compute)

@@ -12,10 +12,8 @@ from pytorch.calls import CALLS, INDEX, KEPT, OTHER, normal, to_array, to_tensor
 from torch.testing import assert_close
 
 import idealmax
-from idealmax.arrays.calls import losses, segments, selection
-from idealmax.arrays.torch import device, host
-from idealmax.rules import thread_count
-from idealmax.rules.scores import Options
+from idealmax.adapters.torch import host
+from idealmax.core import thread_count
 
 each_call = pytest.mark.parametrize("name", CALLS)
 
@@ -130,10 +128,7 @@ def test_sampling_follows_pytorch_s_seed_or_numpy_s():
 def test_calls_stay_within_pytorch_s_thread_count(monkeypatch):
     seen, before = [], torch.get_num_threads()
     monkeypatch.setattr(thread_count, "_count", 3)
-    for name in ("plain", "core"):
-        monkeypatch.setattr(
-            host.shortcuts, name, lambda *_: seen.append(thread_count.allowed_threads()) or 0.0
-        )
+    monkeypatch.setattr(host.numpy, "apply", lambda *_: seen.append(thread_count.allowed_threads()) or 0.0)
     torch.set_num_threads(1)
     try:
         idealmax.softmax(normal(host._THREADED))
@@ -177,17 +172,21 @@ def test_the_way_for_other_devices_gives_the_same_values(name, request):
 
 
 @pytest.mark.parametrize(
-    ("call", "arguments", "message"),
+    ("call", "message"),
     [
-        (losses.log_prob, (INDEX - 1,), "index is out of range"),
-        (losses.cross_entropy, (INDEX + 1, None, -100, 0.0, "mean"), "target is out of range"),
-        (segments.forward, ("segment_softmax", torch.arange(5), 4), "segment_ids is out of range"),
-        (selection.sample, (None, None, 1.5, None, 0), "between 0 and 1"),
+        (lambda x: idealmax.log_prob(x, INDEX - 1), "index is out of range"),
+        (lambda x: idealmax.cross_entropy(x, INDEX + 1), "target is out of range"),
+        (
+            lambda x: idealmax.segment_softmax(x, torch.arange(5), -1, num_segments=4),
+            "segment_ids is out of range",
+        ),
+        (lambda x: idealmax.sample(x, top_p=1.5, rng=0), "between 0 and 1"),
+        (lambda x: idealmax.sample(x * torch.nan), "cannot sample from a slice"),
     ],
 )
-def test_other_devices_check_ranges_themselves(call, arguments, message):
+def test_other_devices_check_ranges_themselves(call, message, portable):
     with pytest.raises(RuntimeError, match=message):
-        device.family(call, OTHER, -1, Options(), *arguments)
+        call(OTHER)
 
 
 def test_a_reduction_of_a_permuted_tensor_is_contiguous():

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from functools import partial
+from pathlib import Path
 
 import pytest
 import torch
@@ -11,7 +12,7 @@ from torch.func import grad, hessian, vmap
 from torch.testing import assert_close
 
 import idealmax
-from idealmax.arrays.torch.operations import OPERATIONS
+from idealmax.adapters.torch.operators import REGISTERED
 
 pytestmark = pytest.mark.filterwarnings("ignore:`torch.jit.(script|trace):DeprecationWarning")
 each_call = pytest.mark.parametrize("name", CALLS)
@@ -31,7 +32,7 @@ OWN = {
 """An operator's own arguments, and its result's shape."""
 
 
-@pytest.mark.parametrize("name", OPERATIONS)
+@pytest.mark.parametrize("name", [op.name for op in REGISTERED])
 def test_opcheck(name):
     own, shape = OWN.get(name.removeprefix("grad_"), ((), (3, 5)))
     x = normal(3, 5).softmax(-1)
@@ -170,6 +171,31 @@ def test_inductor_as_the_first_use_in_a_process():
 def test_a_traced_module_computes_anew(trace):
     traced = trace(idealmax.nn.Softmax(-1), normal(3, 5))
     assert_close(traced(OTHER), OTHER.softmax(-1))
+
+
+RELEASED = Path(__file__).parent / "released"
+
+
+def test_released_schemas_only_gain_arguments_at_the_end():
+    for line in (RELEASED / "schemas.txt").read_text().splitlines():
+        released = torch._C.parse_schema(line)
+        schema = getattr(torch.ops.idealmax, released.name.split("::")[1]).default._schema
+        assert schema.is_backward_compatible_with(released), line
+
+
+@pytest.mark.skipif(torch.__version__ < "2.13", reason="PyTorch 2.13 saved it")
+@pytest.mark.filterwarnings("ignore")
+def test_a_program_saved_by_the_first_release_runs():
+    x, target = normal(3, 5, dtype=torch.float32), torch.tensor([0, 4, 2])
+    wanted = (
+        idealmax.softmax(x, temperature=0.5),
+        idealmax.logsumexp(x, 0, keepdims=True),
+        idealmax.cross_entropy(x, target, label_smoothing=0.1),
+        idealmax.top_k(x, 2).values,
+        idealmax.kl_divergence(x, 2 * x),
+        idealmax.segment_logsumexp(x, target, num_segments=5),
+    )
+    assert_close(torch.export.load(RELEASED / "program.pt2").module()(x, target), wanted)
 
 
 def test_autocast_gives_float32():

@@ -19,12 +19,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.format import dtype_to_descr, write_array_header_1_0
 
-from idealmax.arrays import chunks, ndarray
-from idealmax.arrays.chunks import Array
+from idealmax.adapters.dispatch import apply
+from idealmax.adapters.numpy import unwrap
 from idealmax.cli.stored import Box, Stored
-from idealmax.portable.state import State, finish, merge
-from idealmax.rules.axes import Shape
-from idealmax.rules.scores import Options
+from idealmax.core.axes import Shape
+from idealmax.core.chunks import wide_theta
+from idealmax.core.op import OPS
+from idealmax.core.scores import Array, Options
+from idealmax.core.state import State, finish, merge
+from idealmax.ops.chunks import chunk_state
 
 BLOCK_BYTES = 4 << 20  # a block stays in the cache from its reading to its writing
 BUFFER_BYTES = 128 << 20  # there are two
@@ -78,20 +81,18 @@ def _cut(box: Box, most: Shape) -> Iterator[Box]:
 
 
 def _once(job: Job, source: Stored, target: Stored, boxes: Iterable[Box], advance: Advance) -> None:
-    keepdims = job.name == "logsumexp"
-    _stream(
-        lambda x, y: ndarray.core(job.name, x, 1, job.options, y, keepdims), source, target, boxes, advance
-    )
+    own = [True] if job.name == "logsumexp" else []  # keepdims
+    _stream(lambda x, y: apply(OPS[job.name], (x, 1, *job.options, *own), y), source, target, boxes, advance)
 
 
 def _twice(
     job: Job, source: Stored, target: Stored, strip: Box, rows: int, mapped_rows: int, advance: Advance
 ) -> None:
     width, state = strip.shape[2], None
-    scores = ndarray.unwrap(np.empty((1, 0, width), source.dtype), 1, job.options)
-    theta = chunks.wide_theta(scores.scale, scores.reciprocal, scores.work)
+    scores = unwrap(np.empty((1, 0, width), source.dtype), 1, job.options)
+    theta = wide_theta(scores.scale, scores.reciprocal, scores.work)
     for box in _cut(strip, (1, mapped_rows, width)):
-        part = chunks.summarise(scores._replace(x=source.mapped(box)))
+        part = chunk_state(scores._replace(x=source.mapped(box)))
         state = part if state is None else merge(State(*np.concatenate([state, part], 2)), (1,), theta)
         advance(prod(box.shape))
     assert state is not None
@@ -101,7 +102,7 @@ def _twice(
         return
 
     def normalise(x: Array, y: Array) -> None:
-        chunks.normalise(scores._replace(x=x), state, job.name == "log_softmax", y)
+        normalise(scores._replace(x=x), state, job.name == "log_softmax", y)
 
     _stream(normalise, source, target, _cut(strip, (1, rows, width)), advance)
 

@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from idealmax.api import core
-from idealmax.arrays.ndarray import unwrap
+from idealmax.adapters.numpy import unwrap
 from idealmax.cli.blocks import Job, transform_file
 from idealmax.cli.inputs import read_input
 from idealmax.cli.layout import Layout
 from idealmax.cli.outputs import Output, array_rows, check_fits_text, open_output, write_npy, write_rows
-from idealmax.rules.axes import per_slice_shape
-from idealmax.rules.scores import Options
+from idealmax.core.axes import per_slice_shape
+from idealmax.core.scores import Options
+from idealmax.ops import softmax as core
 
 
 def run(args: Namespace) -> None:

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from idealmax.cli.layout import Layout
 from idealmax.cli.numbers import number, numbers
 from idealmax.cli.tables import Block, join, read_table
-from idealmax.rules.axes import reduced_axes
+from idealmax.core.axes import reduced_axes
 
 
 class Input(NamedTuple):

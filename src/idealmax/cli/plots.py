@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from idealmax.api.core import softmax
 from idealmax.cli.replacing import replacing
 from idealmax.ideal import Explanation, Report
+from idealmax.ops.softmax import softmax
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

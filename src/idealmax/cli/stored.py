@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from idealmax.rules.axes import Shape
+from idealmax.core.axes import Shape
 
 
 class Box(NamedTuple):

@@ -7,7 +7,7 @@ from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 
-from idealmax.rules.settings import cache_folder
+from idealmax.core.settings import cache_folder
 
 MOST_BYTES = 128 * 2**20
 _SUBFOLDERS = 16  # one for each first digit of a key, so that pruning lists few files

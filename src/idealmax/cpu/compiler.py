@@ -14,10 +14,10 @@ import llvmlite
 from llvmlite import binding as llvm
 from llvmlite import ir
 
+from idealmax.core.loading import busy
 from idealmax.cpu import cache as disk
 from idealmax.cpu.simd import Value, target
 from idealmax.cpu.simd.memory import PYTHON_API, define
-from idealmax.rules.loading import busy
 
 Function = tuple[int, Callable[..., Value | None]]
 """How many int64 arguments a function takes, and the Python that traces its body."""
@@ -59,7 +59,7 @@ def optimised(functions: dict[str, Function]) -> Any:
 def _setting() -> str:
     """All else that shapes compiled code, so that a cached file is never stale."""
     package = Path(__file__).parent.parent
-    sources = sorted(path for folder in ("cpu", "rules") for path in (package / folder).rglob("*.py"))
+    sources = sorted(path for folder in ("cpu", "core") for path in (package / folder).rglob("*.py"))
     digest = sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
     return f"{digest} {target.PROCESSOR} {target.TARGET} {llvmlite.__version__} {sys.version}"
 

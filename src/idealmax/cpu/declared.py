@@ -12,17 +12,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from idealmax.core.numpy_types import name_of, named
+from idealmax.core.op import OWN, THETA, Arguments
+from idealmax.core.scores import Scores
 from idealmax.cpu import runtime
-from idealmax.cpu.calls.results import finished, like_x, per_slice, with_length
 from idealmax.cpu.front.recipe import Fit, Source, Step, X
 from idealmax.cpu.kernel import Kernel
 from idealmax.cpu.launch import launch
+from idealmax.cpu.results import finished, like_x, per_slice, with_length
 from idealmax.cpu.signature import UNLIMITED, signature_for
-from idealmax.rules.numpy_types import name_of, named
-from idealmax.rules.scores import Scores
 
 _OPTIONS = ("scale", "scale", "where", "bias")  # θ, the temperature and so on, which follow x and the axis
-_OWN = 7  # the place of a function's first own argument, after those and the dtype
+
+Unwrap = Callable[[Arguments], Scores | None]
+"""From a call's arguments to its scores, or None if no call with those types can take the front."""
 
 
 class Given(NamedTuple):
@@ -76,12 +79,24 @@ class Declared:
         returned = [array if fit is Fit.ENTRIES else finished(array) for array, fit in results]
         return returned[0] if len(returned) == 1 else tuple(returned)
 
-    def teach(self, head: runtime.Words, key: int, scores: Scores, arguments: tuple[Any, ...]) -> bool:
+    def front(self, unwrap: Unwrap) -> Callable[..., Any]:
+        """A compiled function of a call's unchecked arguments. It gives None where Python must check them."""
+
+        def learn(key: int, *arguments: Any) -> None:
+            if not arguments[X].size:
+                return  # it says nothing about other calls with these types
+            if (scores := unwrap(arguments)) is None or not self._teach(head, key, scores, arguments):
+                runtime.decline(head, key, arguments)
+
+        front, head = runtime.new_front(learn)
+        return front
+
+    def _teach(self, head: runtime.Words, key: int, scores: Scores, arguments: tuple[Any, ...]) -> bool:
         """Give a front the recipe for `(x, axis, *options, *own)`, if it can take their types."""
-        own = arguments[_OWN:]
+        own = arguments[OWN:]
         kernel, operands, flags, one_axis, takes_bias, most = self.declare(*own)
         steps = {"x": (Step[int](Source.ARRAY, Fit.ENTRIES, X), scores.x.dtype)}
-        for place, name in enumerate(_OPTIONS, 2):
+        for place, name in enumerate(_OPTIONS, THETA):
             if (value := arguments[place]) is None:
                 continue
             if name == "scale" and type(value) in (int, float, np.float64):
@@ -95,7 +110,7 @@ class Declared:
                 return False
             steps[name] = step
         used = {step.place for step, _ in steps.values()}
-        if any(type(value) not in (bool, type(None)) for at, value in enumerate(own, _OWN) if at not in used):
+        if any(type(value) not in (bool, type(None)) for at, value in enumerate(own, OWN) if at not in used):
             return False  # the key would not tell its value
         types, dtypes = (
             (scores.reciprocal, scores.work, scores.result),
@@ -105,6 +120,16 @@ class Declared:
         signature = signature_for(kernel, flags, types, dtypes, False)
         signature.teach(head, key, [step for step, _ in steps.values()], results, one_axis, most)
         return True
+
+
+def with_front(front: Callable[[Unwrap], Callable[..., Any]]) -> Callable[[Any], Any]:
+    """Give a function that is more than one launch a front, made from those of `Declared` functions."""
+
+    def attach(function: Any) -> Any:
+        function.front = front
+        return function
+
+    return attach
 
 
 def _out(result: New, own: tuple[Any, ...]) -> Any:
@@ -128,7 +153,7 @@ def _step(
         if operand.out is None or out is None:
             return Step(Source.NEW, operand.fit, runtime.address(dtype)), dtype
         fits = type(out) is np.ndarray and name_of(out.dtype) == scores.result
-        return (Step(Source.OUT, operand.fit, _OWN + operand.out), out.dtype) if fits else None
+        return (Step(Source.OUT, operand.fit, OWN + operand.out), out.dtype) if fits else None
     value = own[operand.argument]
     if operand.source is Source.COUNT:
         dtype, fits = named("int64"), type(value) is int
@@ -136,4 +161,4 @@ def _step(
         dtype = named("int64") if operand.source is Source.INDEX else named(scores.result)
         dtype = value.dtype if operand.fit is Fit.CHECKED_SLICES else dtype
         fits = type(value) is np.ndarray and value.dtype == dtype
-    return (Step(operand.source, operand.fit, _OWN + operand.argument), dtype) if fits else None
+    return (Step(operand.source, operand.fit, OWN + operand.argument), dtype) if fits else None

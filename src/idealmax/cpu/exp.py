@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from idealmax.core.coefficients import EXP2, EXP2_SERIES, SCALED_EXP2
 from idealmax.cpu.floats import (
     FLOATS,
     HEADROOM,
@@ -21,7 +22,6 @@ from idealmax.cpu.floats import (
 from idealmax.cpu.pairs import INF, Pair, exact_sum, ordered_sum
 from idealmax.cpu.simd import Value, fma, in_step, maximum, minimum, rarely, select
 from idealmax.cpu.theta import Theta
-from idealmax.rules.coefficients import EXP2, EXP2_SERIES, SCALED_EXP2
 
 
 def _far(floats: Floats) -> int:

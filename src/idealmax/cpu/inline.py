@@ -11,6 +11,8 @@ from numba import types
 from numba.extending import intrinsic
 from numba.np.numpy_support import as_dtype
 
+from idealmax.core.dtypes import result_type
+from idealmax.core.loading import busy
 from idealmax.cpu.kernel import Kernel
 from idealmax.cpu.pairs import INF
 from idealmax.cpu.simd import Format, Pointer, Value, constant, maximum, stack, target, when
@@ -19,8 +21,6 @@ from idealmax.cpu.tiles.rows import Rows
 from idealmax.cpu.tiles.tile import Block
 from idealmax.cpu.tiles.view import View
 from idealmax.cpu.variant import Geometry, Operand, Variant
-from idealmax.rules.dtypes import result_type
-from idealmax.rules.loading import busy
 
 
 class Strided(NamedTuple):

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Any, ClassVar
 
+from idealmax.core.coefficients import EXP2
 from idealmax.cpu.exp import Shift
 from idealmax.cpu.pairs import INF
 from idealmax.cpu.simd import Value, select
 from idealmax.cpu.theta import Theta
 from idealmax.cpu.tiles.tile import Fetch, Tile
 from idealmax.cpu.variant import Role, Variant
-from idealmax.rules.coefficients import EXP2
 
 ROLES: dict[str, Role] = {
     "scale": "scalar",

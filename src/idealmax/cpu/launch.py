@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from idealmax.core.backend import ORDINARY_SCALES
+from idealmax.core.scores import Scores
 from idealmax.cpu import runtime
 from idealmax.cpu.front.recipe import Fit, Source, Step, X
 from idealmax.cpu.kernel import Kernel
 from idealmax.cpu.signature import Types, signature_for
-from idealmax.rules.backend import ORDINARY_SCALES
-from idealmax.rules.scores import Scores
 
 Arrays = dict[str, NDArray[Any]]
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from idealmax.core.coefficients import LN_2, LOG
 from idealmax.cpu.floats import nearest_log2_ratio, polynomial, power_of_two
 from idealmax.cpu.pairs import Pair, ordered_sum
 from idealmax.cpu.simd import Value, either, fma
-from idealmax.rules.coefficients import LN_2, LOG
 
 
 def log1p_ratio(rest: Pair, top: Pair, scale: float = 1) -> Pair:

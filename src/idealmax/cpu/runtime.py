@@ -11,12 +11,12 @@ import numpy as np
 from numpy._core._multiarray_umath import _ARRAY_API  # type: ignore[import-not-found]
 from numpy.typing import NDArray
 
+from idealmax.core.loading import busy
+from idealmax.core.thread_count import allowed_threads
 from idealmax.cpu import entry, pool
 from idealmax.cpu.compiler import addresses_of
 from idealmax.cpu.front.function import front
 from idealmax.cpu.front.recipe import MOST_ARGUMENTS, Context, Recipe
-from idealmax.rules.loading import busy
-from idealmax.rules.thread_count import allowed_threads
 
 Words = NDArray[np.int64]
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from idealmax.core.numpy_types import name_of
 from idealmax.cpu import runtime
 from idealmax.cpu.compiler import addresses_of
 from idealmax.cpu.driver import work
@@ -15,7 +16,6 @@ from idealmax.cpu.front.recipe import MOST_ARGUMENTS, Recipe, Step
 from idealmax.cpu.kernel import Kernel
 from idealmax.cpu.simd import Format
 from idealmax.cpu.variant import LAYOUTS, MOST_OPERANDS, Access, Choice, Operand, Traits, Variant
-from idealmax.rules.numpy_types import name_of
 
 Types = tuple[bool, str, str]
 """A `Scores`' `reciprocal`, `work` and `result`."""

@@ -5,11 +5,11 @@ from __future__ import annotations
 from math import log2
 from typing import NamedTuple
 
+from idealmax.core.backend import ORDINARY_SCALES
+from idealmax.core.coefficients import LOG2_E
 from idealmax.cpu.floats import FLOATS, power_of_two
 from idealmax.cpu.pairs import INF, Pair
 from idealmax.cpu.simd import Value, constant, maximum, minimum, rarely, select
-from idealmax.rules.backend import ORDINARY_SCALES
-from idealmax.rules.coefficients import LOG2_E
 
 
 class Oddities(NamedTuple):

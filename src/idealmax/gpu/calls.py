@@ -1,12 +1,17 @@
-"""The backend's functions. Each is a job: a private function says what it allocates and launches."""
+"""The ops on a GPU. A function has its op's name and checked arguments, and gives the op's final results.
+
+Each is a job: a private function says what it allocates and launches. The kernels check indices themselves.
+Autograd uses an op's `_forward` and `_backward`, where it has them, and keeps a tensor between the two.
+"""
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import triton.language as tl
 from torch import Tensor
 
+from idealmax.core.scores import Scores
 from idealmax.gpu.call import Classes
 from idealmax.gpu.job import Job, run, scratch_at
 from idealmax.gpu.kernels.core import LOG_SOFTMAX, LOGSUMEXP, SOFTMAX
@@ -14,20 +19,25 @@ from idealmax.gpu.kernels.cross_entropy import CROSS_ENTROPY, DIVISOR, SMOOTHED_
 from idealmax.gpu.kernels.gradients import GRAD_LOG_SOFTMAX, GRAD_LOGSUMEXP, GRAD_SOFTMAX
 from idealmax.gpu.launch import Region
 from idealmax.gpu.program import Kernel
-from idealmax.rules.scores import Array, Scores
 
 _KEEP_STATES_FROM = 512
 """From this length up, a loss keeps its slices' states, so that its gradient has nothing to sum."""
 
 
-def softmax(scores: Scores, return_logsumexp: bool) -> Array:
-    results = run(_normalise, scores, (), False, return_logsumexp)
-    return (results[0], results[1]) if return_logsumexp else results[0]
+def softmax(scores: Scores) -> Tensor:
+    return run(_normalise, scores, (), False, False)[0]
 
 
-def log_softmax(scores: Scores, return_logsumexp: bool) -> Array:
-    results = run(_normalise, scores, (), True, return_logsumexp)
-    return (results[0], results[1]) if return_logsumexp else results[0]
+def log_softmax(scores: Scores) -> Tensor:
+    return run(_normalise, scores, (), True, False)[0]
+
+
+def softmax_and_logsumexp(scores: Scores) -> tuple[Tensor, ...]:
+    return tuple(run(_normalise, scores, (), False, True)[:2])
+
+
+def log_softmax_and_logsumexp(scores: Scores) -> tuple[Tensor, ...]:
+    return tuple(run(_normalise, scores, (), True, True)[:2])
 
 
 def _normalise(job: Job, log: bool, return_logsumexp: bool) -> None:
@@ -47,15 +57,19 @@ def grad_softmax(scores: Scores, dy: Tensor) -> Tensor:
     return run(_gradient, scores, (dy,), False, True)[0]
 
 
-def grad_log_softmax(scores: Scores, dy: Tensor, from_result: bool = True) -> Tensor:
-    return run(_gradient, scores, (dy,), True, from_result)[0]
+def grad_log_softmax(scores: Scores, dy: Tensor) -> Tensor:
+    return run(_gradient, scores, (dy,), True, True)[0]
+
+
+def grad_log_softmax_from_logits(scores: Scores, dy: Tensor) -> Tensor:
+    return run(_gradient, scores, (dy,), True, False)[0]
 
 
 def _gradient(job: Job, dy: Region, log: bool, from_result: bool) -> None:
     job.launch(GRAD_LOG_SOFTMAX if log else GRAD_SOFTMAX, from_result=from_result, dy=dy, y=job.like_x())
 
 
-def grad_logsumexp(scores: Scores, dy: Tensor) -> Tensor:
+def grad_logsumexp(scores: Scores, dy: Tensor, keepdims: bool) -> Tensor:
     return run(_grad_logsumexp, scores, (dy,))[0]
 
 
@@ -70,6 +84,45 @@ class Loss(NamedTuple):
     smoothing: float = 0.0
     reduction: str = "none"
     sign: int = 1
+
+
+_LOG_PROB = Loss(sign=-1)
+
+
+def log_prob(scores: Scores, index: Tensor) -> Tensor:
+    return class_loss(scores, index, None, _LOG_PROB)[0]
+
+
+def log_prob_forward(scores: Scores, index: Tensor) -> tuple[Tensor, Tensor | None]:
+    return class_loss(scores, index, None, _LOG_PROB)
+
+
+def log_prob_backward(scores: Scores, dy: Tensor, kept: Tensor | None, index: Tensor) -> Tensor:
+    return class_loss_backward(scores, dy, kept, index, None, _LOG_PROB)
+
+
+def grad_log_prob(scores: Scores, dy: Tensor, index: Tensor) -> Tensor:
+    return class_loss_and_gradient(scores, dy, index, None, _LOG_PROB)[1]
+
+
+def _classes(target: Tensor, weight: Tensor | None, *settings: Any) -> tuple[Tensor, Tensor | None, Loss]:
+    return target, None if weight is None else weight.contiguous(), Loss(*settings)
+
+
+def cross_entropy(scores: Scores, *own: Any) -> Tensor:
+    return class_loss(scores, *_classes(*own))[0]
+
+
+def cross_entropy_forward(scores: Scores, *own: Any) -> tuple[Tensor, Tensor | None]:
+    return class_loss(scores, *_classes(*own))
+
+
+def cross_entropy_backward(scores: Scores, dy: Tensor, kept: Tensor | None, *own: Any) -> Tensor:
+    return class_loss_backward(scores, dy, kept, *_classes(*own))
+
+
+def grad_cross_entropy(scores: Scores, dy: Tensor, *own: Any) -> tuple[Tensor, Tensor]:
+    return class_loss_and_gradient(scores, dy, *_classes(*own))
 
 
 def class_loss(

@@ -8,7 +8,7 @@ from shutil import which
 
 import torch
 
-from idealmax.rules.loading import load
+from idealmax.core.loading import load
 
 _OLDEST_TRITON = (3, 6)
 

@@ -12,10 +12,10 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
+from idealmax.core import coefficients
 from idealmax.gpu.call import Call, Value, Values
 from idealmax.gpu.theta import Theta, stretched
 from idealmax.gpu.tile import INF
-from idealmax.rules import coefficients
 
 _LIFT = tl.constexpr(64)
 """The peak's exponential is about 2^64. No term is then subnormal that could matter, even to a tiny sum."""

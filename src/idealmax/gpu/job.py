@@ -12,14 +12,14 @@ import triton.language as tl
 from torch import Tensor
 from triton.runtime import driver
 
+from idealmax.core.axes import Shape, per_slice_shape
+from idealmax.core.backend import ORDINARY_SCALES
+from idealmax.core.scores import Scores
 from idealmax.gpu.call import PER_ENTRY, PER_SLICE, Call, Classes, Layout, Stream
 from idealmax.gpu.launch import Launch, Region, prepare
 from idealmax.gpu.plan import Needs, Operand, Plan, plan_for
 from idealmax.gpu.program import Kernel
 from idealmax.gpu.tree import tree_size
-from idealmax.rules.axes import Shape, per_slice_shape
-from idealmax.rules.backend import ORDINARY_SCALES
-from idealmax.rules.scores import Scores
 
 
 class Settings(NamedTuple):

@@ -9,11 +9,11 @@ from __future__ import annotations
 import triton
 import triton.language as tl
 
+from idealmax.core import backend
 from idealmax.gpu.call import Call, State, Value
 from idealmax.gpu.exp import exponentials, origin_of, shift_for
 from idealmax.gpu.theta import Theta, narrow, orient
 from idealmax.gpu.tile import INF, Tile, highest, load_input, total, wide
-from idealmax.rules import backend
 
 LIKELY = tl.constexpr(backend.LIKELY)
 

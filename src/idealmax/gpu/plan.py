@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import triton.language as tl
 
+from idealmax.core.axes import Shape
 from idealmax.gpu.call import Layout
-from idealmax.rules.axes import Shape
 
 Strides = tuple[int, ...]
 

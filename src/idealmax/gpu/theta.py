@@ -7,9 +7,9 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
+from idealmax.core import coefficients
 from idealmax.gpu.call import Call, Value
 from idealmax.gpu.tile import INF, load_per_slice
-from idealmax.rules import coefficients
 
 LOG2_E = tl.constexpr(coefficients.LOG2_E[0])
 _LARGEST = tl.constexpr((2 - 2.0**-23) * 2.0**127)

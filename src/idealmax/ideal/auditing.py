@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from idealmax.core.dtypes import FLOATS, INTEGERS, LONG_DOUBLE
 from idealmax.ideal.findings import Finding, Profile, Report
 from idealmax.ideal.slices import check_function
 from idealmax.ideal.subject import Subject, subject
 from idealmax.ideal.trials import CONVENTIONS, spread, trials
 from idealmax.ideal.ulps import distance
-from idealmax.rules.dtypes import FLOATS, INTEGERS, LONG_DOUBLE
 
 DTYPES = ("float16", "float32", "float64")
 _REPRODUCES = 0.75  # a smaller input stands for the worst one if it shows this share of its error

@@ -9,10 +9,10 @@ import numpy as np
 from mpmath import mp
 from numpy.typing import NDArray
 
-from idealmax.arrays.ndarray import unwrap
+from idealmax.adapters.numpy import unwrap
+from idealmax.core.axes import Axis
+from idealmax.core.scores import Array, Options, Scores
 from idealmax.ideal.slices import as_slices, check_function, from_rows
-from idealmax.rules.axes import Axis
-from idealmax.rules.scores import Array, Options, Scores
 
 MOST_ENTRIES = 100_000
 MOST_DIGITS = 1_000

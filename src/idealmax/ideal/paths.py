@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
-from importlib import import_module
+from collections.abc import Callable
 from importlib.util import find_spec
 from inspect import signature
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -12,22 +11,20 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from idealmax import grad
-from idealmax.api import core, losses, segments, selection, sparse
-from idealmax.arrays import dispatch, ndarray
+from idealmax.adapters import dispatch
+from idealmax.core.dtypes import working_type
+from idealmax.core.loading import load
+from idealmax.core.op import OPS, OWN
 from idealmax.ideal.display import Tabular, table
-from idealmax.rules.dtypes import working_type
-from idealmax.rules.scores import Options
 
 if TYPE_CHECKING:
     from rich.table import Table
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
-    name: value
-    for module in (core, selection, losses, segments, sparse)
-    for name, value in vars(module).items()
-    if getattr(value, "__module__", None) == module.__name__ and not name.startswith("_")
+    name: getattr(load(type(op).__module__), name)
+    for name, op in OPS.items()
+    if op.public and not name.startswith("grad_")
 } | {f"grad.{name}": getattr(grad, name) for name in grad.__all__}
-_WITH_TRITON = ("softmax", "log_softmax", "logsumexp", "log_prob", "cross_entropy")
 _DTYPES = ("float16", "bfloat16", "float32", "float64")
 _PORTABLE_LIBRARIES = ("jax (XLA)", "Array API")
 
@@ -64,15 +61,28 @@ class Methods(Tabular, tuple[Method, ...]):
         return table(("functions", "library", "dtype", "path"), rows, ())
 
 
-def _method(function: str, library: str, dtype: str, work: str, compiled: bool) -> Method:
-    """`compiled` is whether the kernels, or for CUDA the card and Triton, can take the call at all."""
-    path = "portable"
+def _path(kernels: str | None) -> str:
+    return (
+        load("idealmax.cpu.simd.target").TARGET.name
+        if kernels == "cpu"
+        else "Triton"
+        if kernels
+        else "portable"
+    )
+
+
+def _gpu_functions() -> dict[str, Any]:
+    try:
+        return vars(load("idealmax.gpu.calls"))
+    except ImportError:
+        return {}
+
+
+def _kernels(name: str, library: str, work: str) -> str | None:
     if library == "torch (cuda)":
-        if compiled and work == "float32" and function.removeprefix("grad.") in _WITH_TRITON:
-            path = "Triton"
-    elif compiled and library not in _PORTABLE_LIBRARIES:
-        path = import_module("idealmax.cpu.simd.target").TARGET.name
-    return Method(function, library, dtype, path)
+        return "gpu" if work == "float32" and name in _gpu_functions() else None
+    arguments = (np.zeros(1, work), -1, None, None, None, None, None)
+    return None if library in _PORTABLE_LIBRARIES else dispatch.decide(OPS[name], arguments).kernels
 
 
 def methods() -> Methods:
@@ -95,14 +105,10 @@ def methods() -> Methods:
     found = []
     for library in libraries:
         for dtype in dict.fromkeys((*_DTYPES, *[long_double] * (library == "numpy"))):
-            work = working_type(dtype, dtype)
-            compiled = bool(find_spec("triton")) if "cuda" in library else _compiles(np.zeros(1, work))
-            found += [_method(function, library, dtype, work, compiled) for function in _FUNCTIONS]
+            for function in _FUNCTIONS:
+                kernels = _kernels(function.replace(".", "_"), library, working_type(dtype, dtype))
+                found.append(Method(function, library, dtype, _path(kernels)))
     return Methods(found)
-
-
-def _compiles(x: Any, options: Options = Options()) -> bool:  # noqa: B008
-    return ndarray.backend(ndarray.unwrap(x, None, options)).WRITES_IN_PLACE
 
 
 def which(fn: Callable[..., Any] | str, *arguments: Any, **keywords: Any) -> Method:
@@ -115,51 +121,19 @@ def which(fn: Callable[..., Any] | str, *arguments: Any, **keywords: Any) -> Met
     name = next((name for name, function in _FUNCTIONS.items() if fn is function or fn == name), None)
     if name is None:
         raise ValueError(f"fn must be one of idealmax's functions, such as idealmax.softmax, not {fn!r}")
-    given = signature(_FUNCTIONS[name]).bind_partial(*arguments, **keywords).arguments
-    x = given.get("x", given.get("y", given.get("dy")))
-    if x is None:
+    parameters = signature(function := _FUNCTIONS[name]).parameters
+    given = signature(function).bind_partial(*arguments, **keywords).arguments
+    logits = "x" if "x" in parameters else "y"
+    if (x := given.get(logits, given.get("dy"))) is None:
         raise TypeError(f"which needs the array that {name} would be given")
-    library = dispatch.library_name(type(x))
-    if library == "torch" and not x.is_cpu:
-        device = import_module("idealmax.arrays.torch.device")
-        scores = device.unwrap(x, None, Options(dtype=given.get("dtype")))
-        reason, library = device.obstacle(scores), f"torch ({x.device.type})"
-        if reason is None:
-            return _method(name, "torch (cuda)", scores.result, scores.work, True)
-        fallback = Fallback(name, library, scores.result, "portable")
-        fallback.reason = reason
-        return fallback
-    inner = _wrapped_library(x.data if library == "xarray" else x, given.values())
-    library = inner if library == "jax" else library
-    stand_in = _stand_in(x, library)
-    options = Options(
-        bias=_stand_in(given["bias"]) if "bias" in given else None, dtype=_name(given.get("dtype"))
+    missing = dict.fromkeys(
+        n for n, p in parameters.items() if p.default is p.empty and n not in (*given, logits)
     )
-    scores = ndarray.unwrap(stand_in, None, options)
-    compiled = inner not in _PORTABLE_LIBRARIES and _compiles(stand_in, options)
-    return _method(name, library, scores.result, scores.work, compiled)
-
-
-def _wrapped_library(array: Any, arguments: Iterable[Any]) -> str:
-    library = dispatch.library_name(type(array))
-    if library == "jax" and not import_module("idealmax.arrays.jax.host").serves(array, *arguments):
-        return "jax (XLA)"
-    return library
-
-
-def _name(dtype: Any) -> Any:
-    """NumPy's name for another library's type, such as torch.float32."""
-    if dtype is None or isinstance(dtype, np.dtype | type):
-        return dtype
-    name = str(dtype).rpartition(".")[2]
-    return import_module("ml_dtypes").bfloat16 if name == "bfloat16" else name
-
-
-def _stand_in(array: Any, library: str = "") -> Any:
-    """A NumPy array of the same type with one entry or, if `array` is an empty x, none."""
-    if array is None:
-        return None
-    if library == "pandas":
-        array = import_module("idealmax.arrays.pandas_library").numbers_in("x", array.iloc[:1])
-    array = array if hasattr(array, "dtype") else np.asarray(array)
-    return np.zeros(0 if library and 0 in array.shape else (), _name(array.dtype))
+    unused_rng = {"rng": 0} if "rng" in parameters else {}
+    op, call = function(**(given | missing | unused_rng | {logits: dispatch.Probe(x)}))
+    decision = dispatch.decide(op, call[:OWN] if missing else call)
+    if decision.reason is None:
+        return Method(name, decision.library, decision.dtype, _path(decision.kernels))
+    fallback = Fallback(name, decision.library, decision.dtype, "portable")
+    fallback.reason = decision.reason
+    return fallback

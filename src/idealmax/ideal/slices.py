@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from idealmax.rules.axes import Shape, per_slice_shape
-from idealmax.rules.scores import Scores
+from idealmax.core.axes import Shape, per_slice_shape
+from idealmax.core.scores import Scores
 
 FUNCTIONS = ("softmax", "log_softmax", "logsumexp")
 

@@ -9,13 +9,13 @@ import numpy as np
 from mpmath import mp
 from numpy.typing import NDArray
 
-from idealmax.api.core import softmax
-from idealmax.arrays.ndarray import unwrap
+from idealmax.adapters.numpy import unwrap
+from idealmax.core.scores import Array, Options
 from idealmax.ideal.display import Tabular, table
 from idealmax.ideal.formula import exact, naive
 from idealmax.ideal.slices import as_slices
 from idealmax.ideal.ulps import distance
-from idealmax.rules.scores import Array, Options
+from idealmax.ops.softmax import softmax
 
 if TYPE_CHECKING:
     from rich.console import RenderableType

@@ -8,14 +8,14 @@ import numpy as np
 from mpmath import mp
 from numpy.typing import NDArray
 
-from idealmax.arrays.ndarray import unwrap
+from idealmax.adapters.numpy import unwrap
+from idealmax.core import dtypes
+from idealmax.core.axes import Axis, per_slice_shape
+from idealmax.core.scores import Array, Options, Scores
 from idealmax.ideal.double_double import Wide
 from idealmax.ideal.formula import exact_rows
 from idealmax.ideal.reference import Expected, expected_tiles
 from idealmax.ideal.slices import as_slices, check_function, from_rows, to_rows
-from idealmax.rules import dtypes
-from idealmax.rules.axes import Axis, per_slice_shape
-from idealmax.rules.scores import Array, Options, Scores
 
 
 class Format(NamedTuple):

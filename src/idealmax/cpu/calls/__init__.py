@@ -1,1 +1,13 @@
-"""The backend's functions on NumPy arrays: each allocates its results and launches a kernel."""
+"""The ops on the CPU. A function has its op's name and checked arguments; it allocates and launches."""
+
+from typing import Any
+
+from idealmax.core.op import OPS
+from idealmax.cpu.calls import core, losses, maps, segments, selection, state
+
+FUNCTIONS: dict[str, Any] = {
+    name: function
+    for module in (core, losses, maps, segments, selection, state)
+    for name, function in vars(module).items()
+    if name.replace("soft_", "") in OPS
+}

@@ -11,13 +11,15 @@ from idealmax.cpu.kernel import Kernel
 from idealmax.cpu.kernels.core import LogSoftmax, LogSumExp, Softmax
 
 
-def _normalise(kernel: type[Kernel], return_logsumexp: bool, out: Any = None) -> Launch:
-    results: dict[str, Given | New] = {"y": New(Fit.ENTRIES, out=1)}
-    return Launch(kernel, results | {"result": New(Fit.SLICES)} if return_logsumexp else results)
+def _normalise(kernel: type[Kernel], with_logsumexp: bool, out: Any = None) -> Launch:
+    results: dict[str, Given | New] = {"y": New(Fit.ENTRIES, out=0)}
+    return Launch(kernel, results | {"result": New(Fit.SLICES)} if with_logsumexp else results)
 
 
-softmax = Declared(partial(_normalise, Softmax))
-log_softmax = Declared(partial(_normalise, LogSoftmax))
+softmax = Declared(partial(_normalise, Softmax, False))
+log_softmax = Declared(partial(_normalise, LogSoftmax, False))
+softmax_and_logsumexp = Declared(partial(_normalise, Softmax, True))
+log_softmax_and_logsumexp = Declared(partial(_normalise, LogSoftmax, True))
 
 
 @Declared

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from idealmax.cpu.calls.results import Array, along_axis, finished, like_x, per_slice
-from idealmax.cpu.declared import Declared, Given, Launch, New
+from idealmax.core.arguments import REDUCTIONS
+from idealmax.core.numpy_types import UNROUNDED, mean, name_of, rounded
+from idealmax.core.op import OWN, Arguments
+from idealmax.core.scores import Scores
+from idealmax.cpu.declared import Declared, Given, Launch, New, Unwrap, with_front
 from idealmax.cpu.front.recipe import Fit, Source
 from idealmax.cpu.kernel import Kernel
 from idealmax.cpu.kernels.cross_entropy import CrossEntropy, CrossEntropyGradient, IndexGradient
@@ -16,7 +21,7 @@ from idealmax.cpu.kernels.divergence import Divergence, DivergenceGradient, Orig
 from idealmax.cpu.kernels.entropy import Entropy
 from idealmax.cpu.launch import Arrays, launch
 from idealmax.cpu.plan import COLUMN_PIECE
-from idealmax.rules.scores import Scores
+from idealmax.cpu.results import Array, along_axis, finished, like_x, per_slice
 
 
 def _loss(
@@ -39,35 +44,126 @@ _INDEX = Given(0, Fit.SLICES, Source.INDEX)
 
 
 @Declared
-def class_losses(index: Array) -> Launch:
-    """`cross_entropy` with no weights, smoothing or ignored target, where the result's type is the work's."""
+def _class_losses(index: Array) -> Launch:
     return Launch(CrossEntropy, {"index": _INDEX, "result": New(Fit.SLICES)}, one_axis=True)
 
 
-@Declared
-def class_gradients(index: Array, dy: Array) -> Launch:
+def _class_gradients(fit: Fit, index: Array, dy: Array) -> Launch:
     results: dict[str, Given | New] = {"result": New(Fit.SLICES), "y": New(Fit.ENTRIES)}
-    return Launch(
-        IndexGradient, {"index": _INDEX, "seed": Given(1, Fit.CHECKED_SLICES), **results}, one_axis=True
+    return Launch(IndexGradient, {"index": _INDEX, "seed": Given(1, fit), **results}, one_axis=True)
+
+
+def _class_front(unwrap: Unwrap, declared: Declared) -> Callable[..., Any]:
+    """The kernels give losses in the working type, so a front serves only where that is the result's."""
+
+    def unrounded(arguments: Arguments) -> Scores | None:
+        scores = unwrap(arguments)
+        return scores if scores and scores.work == scores.result else None
+
+    return declared.front(unrounded)
+
+
+def _gradient_front(unwrap: Unwrap) -> Callable[..., Any]:
+    """It takes the common arguments, the index, and a `dy` per slice or a float for all."""
+    for_all, per_slice = (
+        _class_front(unwrap, Declared(partial(_class_gradients, fit)))
+        for fit in (Fit.CHECKED_SLICES, Fit.SLICES)
+    )
+    return lambda common, index, dy: (
+        for_all(*common, index, np.array(dy)) if type(dy) is float else per_slice(*common, index, dy)
     )
 
 
-def cross_entropy(scores: Scores, target: Array, weight: Array | None, smoothing: float) -> Any:
+def _one_number(dy: Any) -> Any:
+    return float(dy) if type(dy) is np.ndarray and not dy.ndim and dy.dtype in UNROUNDED else dy
+
+
+def _log_prob_front(unwrap: Unwrap) -> Callable[..., Any]:
+    losses = _class_front(unwrap, _class_losses)
+    return lambda *arguments: None if (each := losses(*arguments)) is None else 0 - each
+
+
+@with_front(_log_prob_front)
+def log_prob(scores: Scores, index: Array) -> Any:
+    return rounded(0 - _loss(scores, {"index": index}, None, 0.0), scores.result)
+
+
+def _grad_log_prob_front(unwrap: Unwrap) -> Callable[..., Any]:
+    gradients = _gradient_front(unwrap)
+
+    def front(*arguments: Any) -> Any:
+        dy, index = arguments[OWN:]
+        if type(dy := _one_number(dy)) is float or (type(dy) is np.ndarray and dy.dtype in UNROUNDED):
+            return (pair := gradients(arguments[:OWN], index, 0 - dy)) and pair[1]
+        return None
+
+    return front
+
+
+@with_front(_grad_log_prob_front)
+def grad_log_prob(scores: Scores, dy: Array, index: Array) -> Any:
+    return _loss(scores, {"index": index}, None, 0.0, np.asarray(0 - dy))[1]
+
+
+def _plain_divisor(target: Any, weight: Any, ignored: Any, smoothing: Any, reduction: Any) -> float:
+    """What a loss's sum is divided by; or 0 if it has weights or smoothing, or could ignore a valid class."""
+    plain = weight is None and type(ignored) is int and ignored < 0 and type(smoothing) is float
+    if not (plain and not smoothing and reduction in REDUCTIONS and type(target) is np.ndarray):
+        return 0.0
+    return float(target.size) if reduction == "mean" else 1.0
+
+
+def _reduced(losses: Any, divisor: float, reduction: str) -> Any:
+    return losses if reduction == "none" else rounded(mean(losses, divisor), name_of(losses.dtype))
+
+
+def _cross_entropy_front(unwrap: Unwrap) -> Callable[..., Any]:
+    losses = _class_front(unwrap, _class_losses)
+
+    def front(*arguments: Any) -> Any:
+        target, _, _, _, reduction = own = arguments[OWN:]
+        if (divisor := _plain_divisor(*own)) and (each := losses(*arguments[:OWN], target)) is not None:
+            return _reduced(each, divisor, reduction)
+        return None
+
+    return front
+
+
+@with_front(_cross_entropy_front)
+def cross_entropy(scores: Scores, target: Array, weight: Any, ignored: int, smoothing: float, _: str) -> Any:
+    """The check has made every ignored target negative, which the kernels skip."""
     return _loss(scores, {"index": target}, weight, smoothing)
 
 
-def soft_cross_entropy(scores: Scores, target: Array, weight: Array | None, smoothing: float) -> Any:
+def soft_cross_entropy(
+    scores: Scores, target: Array, weight: Any, ignored: int, smoothing: float, _: str
+) -> Any:
     return _loss(scores, {"target": target}, weight, smoothing)
 
 
+def _grad_cross_entropy_front(unwrap: Unwrap) -> Callable[..., Any]:
+    gradients = _gradient_front(unwrap)
+
+    def front(*arguments: Any) -> Any:
+        dy, target, *_, reduction = own = arguments[OWN:]
+        divisor, dy = _plain_divisor(*own[1:]), _one_number(dy)
+        if not divisor or (type(dy) is not float and reduction != "none"):
+            return None
+        pair = gradients(arguments[:OWN], target, dy / divisor if type(dy) is float else dy)
+        return pair and (_reduced(pair[0], divisor, reduction), pair[1])
+
+    return front
+
+
+@with_front(_grad_cross_entropy_front)
 def grad_cross_entropy(
-    scores: Scores, dy: Array, target: Array, weight: Array | None, smoothing: float
+    scores: Scores, dy: Array, target: Array, weight: Any, ignored: int, smoothing: float, _: str
 ) -> Any:
     return _loss(scores, {"index": target}, weight, smoothing, np.asarray(dy))
 
 
 def grad_soft_cross_entropy(
-    scores: Scores, dy: Array, target: Array, weight: Array | None, smoothing: float
+    scores: Scores, dy: Array, target: Array, weight: Any, ignored: int, smoothing: float, _: str
 ) -> Any:
     return _loss(scores, {"target": target}, weight, smoothing, np.asarray(dy))
 
@@ -82,32 +178,28 @@ def grad_entropy(dy: Array) -> Launch:
     return Launch(Entropy, {"seed": Given(0, Fit.SLICES), "y": New(Fit.ENTRIES)})
 
 
-@Declared
-def divergence(y: Array) -> Launch:
-    """`kl_divergence` of slices that are not split."""
-    return Launch(
-        Divergence, {"other": Given(0, Fit.BROADCAST), "result": New(Fit.SLICES)}, most=COLUMN_PIECE
-    )
-
-
-def _compare(kernel: type[Kernel], scores: Scores, other: Scores, arrays: Arrays, *flags: str) -> None:
-    inputs = {"other": other.x}
+def _compare(kernel: type[Kernel], scores: Scores, y: Array, arrays: Arrays, *flags: str) -> None:
+    inputs = {"other": y}
     if prod(scores.x.shape[axis] for axis in scores.axes) > COLUMN_PIECE:  # the slices may be split
         inputs |= {name: per_slice(scores, scores.work) for name in Origins._fields[: 2 + ("for x" in flags)]}
         launch(Peaks, scores, inputs, *flags)
     launch(kernel, scores, inputs | arrays, *flags)
 
 
-def kl_divergence(scores: Scores, other: Scores) -> Any:
-    _compare(Divergence, scores, other, {"result": (result := per_slice(scores))})
+def _divergence_of_long(scores: Scores, y: Array, promote: bool) -> Any:
+    _compare(Divergence, scores, y, {"result": (result := per_slice(scores))})
     return finished(result)
 
 
-def grad_kl_divergence(scores: Scores, dy: Array, other: Scores) -> Array:
-    _compare(DivergenceGradient, scores, other, {"seed": dy, "y": (dx := like_x(scores))}, "for x")
-    return dx
+def _divergence_of_short(y: Array, promote: bool) -> Launch:
+    operands: dict[str, Given | New] = {"other": Given(0, Fit.BROADCAST), "result": New(Fit.SLICES)}
+    return Launch(Divergence, operands, most=COLUMN_PIECE)
 
 
-def grad_kl_divergence_y(scores: Scores, dy: Array, other: Scores) -> Array:
-    _compare(OtherGradient, scores, other, {"seed": dy, "y": (dx := like_x(scores))})
+kl_divergence = Declared(_divergence_of_short, otherwise=_divergence_of_long)
+
+
+def grad_kl_divergence(scores: Scores, dy: Array, y: Array, promote: bool, wrt: str) -> Array:
+    kernel, flags = (DivergenceGradient, ["for x"]) if wrt == "x" else (OtherGradient, [])
+    _compare(kernel, scores, y, {"seed": dy, "y": (dx := like_x(scores))}, *flags)
     return dx

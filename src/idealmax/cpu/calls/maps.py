@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from idealmax.cpu.calls.results import Array, like_x
+from idealmax.core.numpy_types import named
+from idealmax.core.scores import Scores
 from idealmax.cpu.declared import Declared, Given, Launch, New
 from idealmax.cpu.front.recipe import Fit
 from idealmax.cpu.kernel import Kernel
@@ -16,8 +17,7 @@ from idealmax.cpu.kernels import gradients
 from idealmax.cpu.kernels.cumulative import LogCumSumExp, LogCumSumExpGradient
 from idealmax.cpu.kernels.sparse import Entmax15, Sparsemax
 from idealmax.cpu.launch import launch
-from idealmax.rules.numpy_types import named
-from idealmax.rules.scores import Scores
+from idealmax.cpu.results import Array, like_x
 
 
 def _like_x(kernel: type[Kernel], one_axis: bool = False) -> Declared:
@@ -39,14 +39,19 @@ grad_entmax15 = Declared(partial(_from_result, gradients.Entmax15Gradient))
 
 
 @Declared
-def grad_log_softmax(dy: Array, from_result: bool = True) -> Launch:
-    launch = _from_result(gradients.LogSoftmaxGradient, dy)
-    return launch._replace(flags=("from result",)) if from_result else launch._replace(takes_bias=True)
+def grad_log_softmax(dy: Array) -> Launch:
+    return _from_result(gradients.LogSoftmaxGradient, dy)._replace(flags=("from result",))
 
 
 @Declared
-def grad_logsumexp(dy: Array) -> Launch:
-    return Launch(gradients.LogSumExpGradient, {"seed": Given(0, Fit.SLICES), "y": New(Fit.ENTRIES)})
+def grad_log_softmax_from_logits(dy: Array) -> Launch:
+    return _from_result(gradients.LogSoftmaxGradient, dy)._replace(takes_bias=True)
+
+
+@Declared
+def grad_logsumexp(dy: Array, keepdims: bool) -> Launch:
+    seed = Given(0, Fit.KEPT if keepdims else Fit.SLICES)
+    return Launch(gradients.LogSumExpGradient, {"seed": seed, "y": New(Fit.ENTRIES)})
 
 
 def grad_logcumsumexp(scores: Scores, dy: Array) -> Array:

@@ -6,11 +6,11 @@ from math import isqrt
 
 import numpy as np
 
-from idealmax.cpu.calls.results import Array, along_axis, like_x, with_length
+from idealmax.core.scores import Scores
 from idealmax.cpu.kernels import segments
 from idealmax.cpu.launch import Arrays, launch
+from idealmax.cpu.results import Array, along_axis, like_x, with_length
 from idealmax.cpu.tiles.table import Table
-from idealmax.rules.scores import Scores
 
 MOST_PARTS = 16
 LEAST_PART = 16384

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from idealmax.core.backend import LIKELY
+from idealmax.core.scores import Scores
 from idealmax.cpu.calls.losses import grad_cross_entropy
-from idealmax.cpu.calls.results import Array, with_length
 from idealmax.cpu.declared import Declared, Given, Launch, New
 from idealmax.cpu.front.recipe import Fit, Source
 from idealmax.cpu.kernels.candidates import Candidates
@@ -14,8 +15,7 @@ from idealmax.cpu.kernels.heap import Heap
 from idealmax.cpu.kernels.sample import SHORT, TOO_MANY_CANDIDATES, Sample
 from idealmax.cpu.kernels.top_k import TopK, TopKByHeap
 from idealmax.cpu.launch import Arrays, launch
-from idealmax.rules.backend import LIKELY
-from idealmax.rules.scores import Scores
+from idealmax.cpu.results import Array, with_length
 
 MOST_PASSED = 2048
 """Up to this many entries in all of k passes over a slice, the passes are faster than a heap."""
@@ -48,17 +48,17 @@ top_k = Declared(_top_k_of_few, otherwise=_top_k_of_many)
 
 
 @np.errstate(all="ignore")
-def grad_top_k(scores: Scores, dy: Array, log: bool) -> Array:
+def grad_top_k(scores: Scores, dy: Array, k: int, log: bool) -> Array:
     """`−θ·p·Σ g` everywhere but at the k chosen entries of each slice, which are then written over."""
     (axis,), scale = scores.axes, 1.0 if scores.scale is None else scores.scale
-    keys = with_length(scores, k := dy.shape[axis], "float64")
+    keys = with_length(scores, k, "float64")
     chosen = _top_k(scores._replace(result=scores.work), k, False, {"keys": keys})
     p = chosen["values"].astype(np.float64)
     g = np.where(keys > -np.inf, dy.astype(np.float64) * (1 if log else p), 0)
     total = g.sum(axis, keepdims=True)
     # The first entry's cross-entropy has that gradient, and its loss gives 1 − p there with all its digits.
     first = chosen["indices"].take(0, axis) if k else np.array(0)
-    loss, dx = grad_cross_entropy(scores, -total.squeeze(axis), np.asarray(first), None, 0.0)
+    loss, dx = grad_cross_entropy(scores, -total.squeeze(axis), np.asarray(first), None, -1, 0.0, "none")
     others = np.where(p > LIKELY, 0, g).sum(axis, keepdims=True)
     at_likely = -np.expm1(-np.expand_dims(loss, axis).astype(np.float64)) * total - others
     slope = np.where(keys > -np.inf, np.where(p > LIKELY, at_likely, g - p * total), p)
@@ -68,7 +68,12 @@ def grad_top_k(scores: Scores, dy: Array, log: bool) -> Array:
 
 
 def sample(
-    scores: Scores, uniforms: Array, top_k: Array | None, top_p: Array | None, min_p: Array | None
+    scores: Scores,
+    size: int | None,
+    top_k: Array | None,
+    top_p: Array | None,
+    min_p: Array | None,
+    uniforms: Array,
 ) -> Array:
     (axis,), drawn = scores.axes, np.empty(uniforms.shape, np.int64)
     if not drawn.size:

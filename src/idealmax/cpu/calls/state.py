@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from idealmax.cpu.calls.results import Array, like_x, per_slice
+from idealmax.core.scores import Scores
 from idealmax.cpu.declared import Declared, Given, Launch, New
 from idealmax.cpu.front.recipe import Fit
 from idealmax.cpu.kernels.state import LogSoftmaxGiven, SoftmaxGiven, Summary
 from idealmax.cpu.kernels.weighted import WeightedLogSumExp
 from idealmax.cpu.launch import launch
-from idealmax.rules.scores import Scores
+from idealmax.cpu.results import Array, like_x, per_slice
 
 
 def chunk_state(scores: Scores) -> tuple[Array, Array]:

@@ -6,6 +6,7 @@ fault.
 
 from __future__ import annotations
 
+from idealmax.core.backend import ORDINARY_SCALES
 from idealmax.cpu.front.objects import (
     C_CONTIGUOUS,
     WRITEABLE,
@@ -21,7 +22,6 @@ from idealmax.cpu.front.objects import (
 from idealmax.cpu.front.recipe import AXIS, Context, Fit, Source, Step, X
 from idealmax.cpu.simd import Pointer, Value, Variable, loop, maximum, minimum, select, stack, when, word
 from idealmax.cpu.variant import MOST_AXES, MOST_OPERANDS
-from idealmax.rules.backend import ORDINARY_SCALES
 
 CACHED_RESULTS = 8192
 """Fewer results stay in the first-level cache in whatever order they are written."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, ClassVar, NamedTuple
 
+from idealmax.core.backend import LIKELY
 from idealmax.cpu.exp import Shift
 from idealmax.cpu.kernel import Kernel
 from idealmax.cpu.kernels.weights import Weights, weighted_gap
@@ -14,7 +15,6 @@ from idealmax.cpu.simd import Value, maximum, minimum, select
 from idealmax.cpu.theta import Theta
 from idealmax.cpu.tiles.tile import Cursor, Tile
 from idealmax.cpu.variant import Role
-from idealmax.rules.backend import LIKELY
 
 
 class Share(NamedTuple):

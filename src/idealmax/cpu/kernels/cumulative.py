@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from idealmax.core.backend import LIKELY
 from idealmax.cpu.exp import Shift
 from idealmax.cpu.floats import FLOATS
 from idealmax.cpu.kernel import Kernel
@@ -12,7 +13,6 @@ from idealmax.cpu.pairs import INF, Pair, product
 from idealmax.cpu.simd import Value, Variable, either, fma, mapped, maximum, minimum, repeat, select, when
 from idealmax.cpu.theta import Theta
 from idealmax.cpu.tiles.tile import Cursor, Tile
-from idealmax.rules.backend import LIKELY
 
 
 class Carry(NamedTuple):

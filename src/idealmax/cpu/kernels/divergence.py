@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, ClassVar, NamedTuple
 
+from idealmax.core.backend import LIKELY
 from idealmax.cpu.exp import Shift
 from idealmax.cpu.floats import FLOATS
 from idealmax.cpu.kernel import Kernel
@@ -15,7 +16,6 @@ from idealmax.cpu.simd import Value, constant, maximum, rarely, select
 from idealmax.cpu.theta import Theta
 from idealmax.cpu.tiles.tile import UNROLL, Cursor, Fetch, Tile
 from idealmax.cpu.variant import Role
-from idealmax.rules.backend import LIKELY
 
 _SHRINK = 2.0**-40
 """Log-ratios are held times this, so that neither they nor their sum overflow before their mean does."""

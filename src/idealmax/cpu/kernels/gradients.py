@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import partial
 from typing import Any, NamedTuple
 
+from idealmax.core.backend import LIKELY
 from idealmax.cpu.exp import Shift
 from idealmax.cpu.kernel import Kernel
 from idealmax.cpu.kernels.core import Softmax
@@ -15,7 +16,6 @@ from idealmax.cpu.reducers import Add, Spoilage, Sum, Together
 from idealmax.cpu.simd import Value, maximum, rarely, select
 from idealmax.cpu.theta import Theta
 from idealmax.cpu.tiles.tile import UNROLL, Cursor, Fetch, Tile
-from idealmax.rules.backend import LIKELY
 
 
 class LogSumExpGradient(Softmax):

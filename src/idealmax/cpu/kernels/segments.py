@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, ClassVar, NamedTuple
 
+from idealmax.core.backend import LIKELY
 from idealmax.cpu.exp import Shift
 from idealmax.cpu.floats import FLOATS
 from idealmax.cpu.kernel import Kernel
@@ -19,7 +20,6 @@ from idealmax.cpu.tiles.rows import stash_output
 from idealmax.cpu.tiles.table import Ids, Table
 from idealmax.cpu.tiles.tile import UNROLL
 from idealmax.cpu.variant import Role
-from idealmax.rules.backend import LIKELY
 
 STAGES = ("peaks", "sums", "entries")
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from llvmlite import binding as llvm
 
-from idealmax.rules.settings import target_limit
+from idealmax.core.settings import target_limit
 
 
 class Target(NamedTuple):

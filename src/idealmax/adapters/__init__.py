@@ -1,0 +1,1 @@
+"""An adapter per array library. Each has `apply(op, arguments, out)` and `decide`, and names no function."""

@@ -1,0 +1,30 @@
+"""JAX arrays and tracers. What `host` does not serve runs the op's formula under `jax.jit`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import jax
+
+from idealmax.adapters.jax import host
+from idealmax.adapters.jax.compiled import Compiled, is_eager_only
+from idealmax.adapters.jax.library import JAX
+from idealmax.core.library import Decision
+from idealmax.core.op import DTYPE, OWN, Arguments, Op
+
+
+def apply(op: Op, arguments: Arguments, out: Any = None) -> Any:
+    if out is not None:
+        raise TypeError("out cannot be used with JAX, whose arrays are immutable; use the returned array")
+    if arguments[DTYPE] is not None:
+        arguments = (*arguments[:DTYPE], JAX.type_name(arguments[DTYPE]), *arguments[OWN:])
+    if not host.serves(*arguments):
+        return Compiled().apply(op, arguments)
+    result = host.apply(op, arguments)
+    if op.random and isinstance(result, jax.core.Tracer):
+        raise is_eager_only(op)
+    return result
+
+
+def decide(op: Op, arguments: Arguments) -> Decision:
+    return (host if host.serves(*arguments) else Compiled()).decide(op, arguments)

@@ -1,0 +1,246 @@
+"""Run an op so that autograd, and whatever else is watching, can follow it.
+
+In plain eager mode a `Function` calls the kernels itself, since PyTorch's dispatcher costs more than a small
+softmax. Under a tracer or a `torch.func` transform the registered operator runs instead.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, is_grad_enabled
+from torch._C import _are_functorch_transforms_active, _is_tracing, _len_torch_dispatch_stack
+from torch._C._functorch import TransformType, get_interpreter_stack, is_legacy_batchedtensor
+from torch.autograd import Function, forward_ad
+from torch.compiler import is_dynamo_compiling
+
+from idealmax.adapters.torch import device, host, operators
+from idealmax.adapters.torch.gradients import by_derivative, by_kernels, kernels_give
+from idealmax.adapters.torch.snapshot import snapshot
+from idealmax.adapters.torch.tensors import CONSTANTS, tensors_among, type_name
+from idealmax.core.op import AXIS, BIAS, DTYPE, OPS, OWN, TEMPERATURE, THETA, Arguments, Op, Rule, X, unpacked
+from idealmax.core.scores import Scores
+
+_ORDINARY = {Tensor, torch.nn.Parameter}
+_ONLY_X = [X]
+_SCORE_PLACES = frozenset((THETA, TEMPERATURE, BIAS))
+
+
+def needs_operator(*arguments: Any) -> bool:
+    """Whether anything but reverse-mode autograd has to see a call with these arguments."""
+    if _is_watched(arguments[0]):
+        return True
+    return any(isinstance(value, Tensor) and type(value) not in _ORDINARY for value in arguments)
+
+
+def _is_watched(x: Tensor) -> bool:
+    """Where `torch.compile` gives up on a caller that raises, it still traces each function that it calls.
+
+    So this has to be a function: the same test in the caller would be false, and lead on to the kernels.
+    """
+    return (
+        is_dynamo_compiling()
+        or _are_functorch_transforms_active()
+        or _len_torch_dispatch_stack() > 0
+        or forward_ad._current_level >= 0
+        or _is_tracing()
+    )
+
+
+def run(op: Op, arguments: Arguments) -> Any:
+    x = arguments[X]
+    if _is_watched(x) or type(x) not in _ORDINARY:
+        return run_operator(op.name, *snapshot(op, arguments))
+    gradient, places, mutable = x.requires_grad, _ONLY_X, False
+    if not CONSTANTS.issuperset(map(type, arguments[AXIS:])):
+        places = []
+        for at, value in enumerate(arguments):
+            if type(value) in _ORDINARY:
+                places.append(at)
+                gradient = gradient or value.requires_grad
+            elif type(value) not in CONSTANTS:
+                if isinstance(value, Tensor):
+                    return run_operator(op.name, *snapshot(op, arguments))
+                mutable = True
+    if not (gradient and is_grad_enabled()) or op.random:
+        return (host if x.is_cpu else device).compute(op, arguments, places)
+    if not op.differentiable:
+        if op.parts:
+            return tuple(run(part, (*arguments, *own)) for part, own in op.parts)
+        raise _not_differentiable(op)
+    if mutable:
+        places = tensors_among(arguments := snapshot(op, arguments))
+    if places is _ONLY_X:
+        return _eager((op, arguments, places), x)
+    return _eager((op, arguments, places), *[arguments[at] for at in places])
+
+
+def run_operator(name: str, *arguments: Any) -> Any:
+    op = OPS[name]
+    if op.parts:
+        return tuple(run_operator(part.name, *arguments, *own) for part, own in op.parts)
+    values = operators.typed(op, arguments)
+    if op.differentiable and op.results(*values[OWN:])[0].rule is Rule.TOTAL and len(values[AXIS]) == 1:
+        result = operators.result_type(values[X], values[DTYPE])
+        types = type_name(torch.promote_types(result, torch.float32)), type_name(result)
+        scores = Scores(values[X], tuple(values[AXIS]), None, False, None, None, *types)
+        return op.run(_Unreduced(values), scores, *values[OWN:])
+    if not (_are_functorch_transforms_active() or forward_ad._current_level >= 0):
+        return operators.operator(op)(*values)
+    if sum(level.key() == TransformType.Jvp for level in get_interpreter_stack() or ()) > 1:
+        raise NotImplementedError(  # PyTorch would give zeros
+            "forward mode cannot be nested through idealmax; use torch.func.hessian, or jacrev for one order"
+        )
+    values[AXIS] = _Axes(values[AXIS])
+    return _Transformable.apply(*values, name)  # type: ignore[no-untyped-call]
+
+
+class _Unreduced(device.Tensors):
+    """Leaves an op's sum over slices to PyTorch's operations, so that `vmap` can take it for each sample."""
+
+    def __init__(self, values: list[Any]) -> None:
+        self.values = values
+
+    def compute(self, op: Op, scores: Scores, *own: Any) -> Any:
+        return run_operator(op.name, *self.values[:DTYPE], getattr(torch, scores.work), *own)
+
+
+def _not_differentiable(op: Op) -> RuntimeError:
+    return RuntimeError(
+        f"idealmax.grad.{op.name.removeprefix('grad_')} has no gradient of its own; detach its arguments, or "
+        "differentiate the forward function with create_graph=True"
+    )
+
+
+def _remember(
+    ctx: Any, op: Op, arguments: Arguments, places: list[int], y: Tensor, keep: Sequence[Any] = (None, None)
+) -> list[Any]:
+    """Note the call in `ctx`. Return what to save: the result, the GPU kernel's state, and the tensors."""
+    constants, (resumed, kept) = list(arguments), keep
+    saved = [y if op.from_result else None, kept]  # other results are left free, since `loss /= n` is common
+    for at in places:
+        saved.append(constants[at])
+        constants[at] = None
+    if op.from_result and _SCORE_PLACES.isdisjoint(places):
+        saved[2] = y  # it is enough, and x's memory can go
+    ctx.call = op, constants, places, (arguments[X].dtype, y.dtype), resumed
+    return saved
+
+
+def _recall(ctx: Any) -> tuple[list[Any], Tensor | None, Tensor | None]:
+    op, constants, places, _, _ = ctx.call
+    if not op.differentiable:
+        raise _not_differentiable(op)
+    arguments, (y, kept, *saved) = constants.copy(), ctx.saved_tensors
+    for at, tensor in zip(places, saved):  # noqa: B905  (the keyword would cost a small call 3%)
+        arguments[at] = tensor
+    return arguments, y, kept
+
+
+def _gradients(ctx: Any, dy: Tensor, wanted: list[int]) -> dict[int, Tensor]:
+    (op, _, _, types, resumed), (arguments, y, kept) = ctx.call, _recall(ctx)
+    first_order = not (is_grad_enabled() or forward_ad._current_level >= 0 or is_legacy_batchedtensor(dy))
+    if first_order and wanted == _ONLY_X and types[0] is types[1]:  # what training loops do most
+        if resumed and not needs_operator(dy):
+            return {X: device.resume(resumed, kept, arguments[X], dy)}
+        own = op.backward_arguments("x", *arguments[OWN:])
+        dx = run(op.backward, (arguments[X] if y is None else y, *arguments[AXIS:DTYPE], None, dy, *own))
+        return {X: dx[-1] if type(dx) is tuple else dx}
+    by_kernel = first_order and kernels_give(op, arguments, wanted, not needs_operator(dy, *arguments))
+    return (by_kernels if by_kernel else by_derivative)(run, op, arguments, types, y, dy, wanted)
+
+
+class _Eager(Function):
+    """It takes `(op, arguments, places)`, and then the tensors at those places."""
+
+    @staticmethod
+    def forward(ctx: Any, call: tuple[Op, Arguments, list[int]], x: Tensor, *_: Tensor) -> Any:
+        op, arguments, places = call
+        keep: list[Any] = []
+        result = (
+            host.compute(op, arguments, places) if x.is_cpu else device.compute(op, arguments, places, keep)
+        )
+        y = result if type(result) is Tensor else result[0]
+        ctx.save_for_backward(*_remember(ctx, op, arguments, places, y, keep or (None, None)))
+        return result
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor, *_: Any) -> Any:
+        if (places := ctx.call[2]) is _ONLY_X:
+            return None, _gradients(ctx, dy, places)[X]
+        wanted = [at for at, needed in zip(places, ctx.needs_input_grad[1:], strict=True) if needed]
+        return None, *map(_gradients(ctx, dy, wanted).get, places)
+
+
+_eager: Any = super(Function, _Eager).apply  # all that `Function.apply` adds is for `torch.func`
+
+
+def _setup(op: Op, ctx: Any, inputs: Any, output: Any) -> list[Any]:
+    saved = _remember(ctx, op, inputs, tensors_among(inputs), unpacked(output)[0])
+    if op.differentiable:
+        ctx.save_for_backward(*saved)
+    return saved
+
+
+def _backward(ctx: Any, dy: Tensor | None, *_: Any) -> tuple[Tensor | None, ...]:
+    wanted = [at for at, needed in enumerate(ctx.needs_input_grad) if needed]
+    found = {} if dy is None else _gradients(ctx, dy, wanted)
+    return tuple(map(found.get, range(len(ctx.needs_input_grad))))
+
+
+class _Axes(tuple[int, ...]):
+    """One argument, where `torch.func` would take a list or a tuple apart."""
+
+
+class _Transformable(Function):
+    """The operator for `torch.func` and forward mode, neither of which follows `register_autograd`."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(*arguments: Any) -> Any:
+        x, axes, *others, name = arguments
+        return operators.operator(OPS[name])(x, list(axes), *others)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
+        saved = _setup(op := OPS[inputs[-1]], ctx, inputs[:-1], output)
+        if op.differentiable:
+            ctx.y_shape = unpacked(output)[0].shape
+            ctx.set_materialize_grads(False)
+            ctx.save_for_forward(*saved)
+
+    backward = staticmethod(_backward)
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Any) -> Any:
+        """The gradient is linear in `dy`, and this is its transpose."""
+        op, _, _, types, _ = ctx.call
+        if op.random:
+            return None
+        arguments, y, _ = _recall(ctx)
+        wanted = [at for at, t in enumerate(tangents) if t is not None and t.is_floating_point()]
+        dy = torch.zeros(ctx.y_shape, dtype=types[1], device=arguments[X].device)
+        evaluated = []
+
+        def record(op: Op, arguments: Arguments) -> Any:
+            evaluated.append(run(op, arguments))
+            return evaluated[-1]
+
+        def gradients(dy: Tensor) -> dict[int, Tensor]:
+            return by_derivative(lambda *_: evaluated.pop(0), op, arguments, types, y, dy, wanted)
+
+        # Inside `vjp` forward mode is on again, so an op that ran there would come back here without end.
+        by_derivative(record, op, arguments, types, y, dy, wanted)
+        found, transpose = torch.func.vjp(gradients, dy)[:2]
+        (result,) = transpose({at: tangents[at].to(like.dtype) for at, like in found.items()})
+        return result if op.returns is None else (result, None)
+
+
+for _op in operators.REGISTERED:
+    torch.library.register_autograd(
+        f"idealmax::{_op.name}", _backward, setup_context=partial(_setup, _op), lib=operators.LIBRARY
+    )

@@ -1,0 +1,113 @@
+"""CPU tensors: the kernels see them as NumPy arrays over the same memory."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+from numpy import from_dlpack, ndarray
+from torch import Tensor, bfloat16, from_numpy, get_num_threads
+from torch._C import _to_dlpack
+
+from idealmax.adapters import numpy
+from idealmax.adapters.torch.tensors import other_device, tensors_among, type_name
+from idealmax.core.dtypes import as_float
+from idealmax.core.library import Decision
+from idealmax.core.loading import load
+from idealmax.core.op import DTYPE, Arguments, Op, X
+from idealmax.core.thread_count import CAP
+
+_USUAL = {torch.float16, torch.float32, torch.float64}
+_THREADED = 8192  # no kernel shares fewer entries among threads
+_INT16 = np.dtype(np.int16)
+
+
+class _Loan:
+    """Lends a tensor's memory to NumPy. `Tensor.numpy` would forbid resizing that tensor ever after."""
+
+    __slots__ = ("tensor",)
+    tensor: Tensor
+
+    def __dlpack__(self, dl_device: Any = None, copy: Any = None, max_version: Any = None) -> Any:
+        return _to_dlpack(self.tensor)
+
+
+@cache
+def _bfloat16() -> np.dtype[Any]:
+    try:
+        return np.dtype(load("ml_dtypes").bfloat16)
+    except ModuleNotFoundError:
+        raise ModuleNotFoundError(
+            "bfloat16 on the CPU needs ml_dtypes: pip install 'idealmax[torch]'"
+        ) from None
+
+
+def as_array(tensor: Tensor) -> Any:
+    """A read-only view."""
+    if not tensor.is_cpu:
+        raise other_device(tensor, "cpu")
+    if tensor.is_neg() or tensor._is_zerotensor():  # its memory does not hold its values
+        tensor = tensor.clone()
+    loan: Any = _Loan()
+    if tensor.dtype is bfloat16:
+        loan.tensor = tensor.view(torch.int16)
+        return from_dlpack(loan).view(_bfloat16())
+    loan.tensor = tensor
+    if tensor.dtype not in _USUAL and (tensor.is_floating_point() or tensor.is_complex()):
+        as_float(type_name(tensor.dtype), "a tensor")
+    return from_dlpack(loan)
+
+
+def as_tensor(result: Any) -> Any:
+    """An array, a NumPy scalar or a pair of them."""
+    if type(result) is not ndarray:
+        if isinstance(result, tuple):
+            return tuple(map(as_tensor, result))
+        result = np.asarray(result)
+    return from_numpy(result) if result.dtype.kind != "V" else from_numpy(result.view(_INT16)).view(bfloat16)
+
+
+def _arrays(arguments: Arguments, places: list[int]) -> list[Any]:
+    values = list(arguments)
+    for at in places:
+        values[at] = as_array(values[at])
+    if values[DTYPE] is not None:
+        values[DTYPE] = type_name(values[DTYPE])
+        if values[DTYPE] == "bfloat16":
+            _bfloat16()
+    return values
+
+
+def _writeable(out: Tensor) -> Any:
+    if out.dtype is bfloat16:
+        return out.detach().view(torch.int16).numpy().view(_bfloat16())
+    return out.detach().numpy()
+
+
+def compute(op: Op, arguments: Arguments, places: list[int], out: Any = None) -> Any:
+    """Run an op within PyTorch's thread count. `places` are those of the tensors among the arguments."""
+    values = _arrays(arguments, places)
+    if out is not None:
+        in_place, out = out is arguments[X], _writeable(out)
+        values[X] = out if in_place else values[X]
+    if (x := values[X]).size < _THREADED:
+        return as_tensor(numpy.apply(op, values, out))
+    token = CAP.set(get_num_threads())
+    try:
+        result = as_tensor(numpy.apply(op, values, out))
+    finally:
+        CAP.reset(token)
+    return result if x.flags.c_contiguous else _reductions_contiguous(result, x.shape)
+
+
+def decide(op: Op, arguments: Arguments) -> Decision:
+    return numpy.decide(op, _arrays(arguments, tensors_among(arguments)))._replace(library="torch")
+
+
+def _reductions_contiguous(result: Any, shape: tuple[int, ...]) -> Any:
+    """As PyTorch's own are, so that `view` works on them."""
+    if isinstance(result, tuple):
+        return tuple(_reductions_contiguous(part, shape) for part in result)
+    return result if result.shape == shape else result.contiguous()

@@ -1,1 +1,0 @@
-"""The public signatures and their documentation."""

@@ -1,1 +1,0 @@
-"""The signatures behind `idealmax.grad`."""

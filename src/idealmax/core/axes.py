@@ -1,0 +1,67 @@
+"""Axes and shapes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import lru_cache
+from operator import index
+from typing import Any
+
+from numpy.lib.array_utils import normalize_axis_tuple
+
+Axis = int | Sequence[int] | None
+Shape = tuple[int, ...]
+
+
+class _Default:
+    """A default that can be told from the same value given by the caller."""
+
+    def __init__(self, value: int | None) -> None:
+        self.value = value
+
+    def __repr__(self) -> str:
+        return "<axis>" if self.value is None else repr(self.value)
+
+
+FIRST: Any = _Default(0)
+LAST: Any = _Default(-1)
+UNSET: Any = _Default(None)
+
+
+def along(axis: Axis, dim: Axis) -> Axis:
+    """Whichever of `axis` and its other name `dim` was given."""
+    if axis is LAST or axis is FIRST:
+        return axis.value if dim is UNSET else dim  # type: ignore[union-attr]
+    if dim is not UNSET:
+        raise TypeError(f"axis={axis!r} and dim={dim!r} were both given; dim is another name for axis")
+    return axis
+
+
+def reduced_axes(axis: Axis, ndim: int) -> tuple[int, ...]:
+    """The axes that one slice spans, non-negative and ascending. A 0-d array has none."""
+    if type(axis) is int and -ndim <= axis < ndim:
+        return (axis % ndim,)
+    if axis is None:
+        return tuple(range(ndim))
+    try:
+        listed = [index(a) for a in (axis if isinstance(axis, Sequence) else [axis])]
+    except TypeError:
+        raise TypeError(f"axis must be an int, a tuple of ints or None, not {axis!r}") from None
+    if ndim == 0 and listed in ([0], [-1]):
+        return ()
+    return tuple(sorted(normalize_axis_tuple(listed, ndim, "axis")))
+
+
+@lru_cache(maxsize=512)
+def per_slice_shape(shape: Shape, axes: tuple[int, ...], keepdims: bool = False) -> Shape:
+    """The shape of a result that has one value per slice."""
+    if keepdims:
+        return tuple(1 if a in axes else size for a, size in enumerate(shape))
+    return tuple(size for a, size in enumerate(shape) if a not in axes)
+
+
+@lru_cache(maxsize=512)
+def broadcasts_to(shape: Shape, target: Shape) -> bool:
+    """Whether `shape` stretches to `target` and leaves it as it is."""
+    trailing = zip(reversed(shape), reversed(target), strict=False)
+    return len(shape) <= len(target) and all(size in (1, wanted) for size, wanted in trailing)

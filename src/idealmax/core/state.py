@@ -1,0 +1,125 @@
+"""The mergeable state of a slice, and the edge rules.
+
+To work on a slice in pieces: `load` and `summarise` each piece, concatenate the states along the reduced
+axes, `merge` them (in as many rounds as you like), then `finish`, or normalise each piece with
+`probabilities` or `log_probabilities`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from math import inf, nan, prod
+from typing import NamedTuple
+
+from idealmax.core.arithmetic import total
+from idealmax.core.axes import per_slice_shape, reduced_axes
+from idealmax.core.scores import Array, Scores
+from idealmax.core.space import Space, quiet
+from idealmax.core.subnormals import without_subnormals
+from idealmax.core.theta import Theta
+
+_LIFT = 2.0**46
+_DEEP_SHIFT = 32.0  # about log(_LIFT)
+
+
+class State(NamedTuple):
+    """A slice's highest entry, and `Σ exp(|θ|·(x − peak))` without that entry's own 1.
+
+    Both keep the reduced axes at length 1. `peak` is not scaled by θ, but has its sign applied.
+    A slice with no live entry is (−inf, 0), and a NaN slice is (NaN, NaN).
+    """
+
+    peak: Array
+    rest: Array
+
+
+@quiet
+def load(scores: Scores) -> tuple[Array, Theta]:
+    """`x + bias` times the sign of θ, with −inf at every dead entry; and θ."""
+    space = Space(scores.x, scores.work)
+    xp = space.xp
+    theta = Theta(space, scores.scale, scores.reciprocal)
+    x = space.cast(scores.x, scores.work)
+    if scores.bias is not None:
+        x = x + space.cast(scores.bias, scores.work)
+    if (kept := scores.kept) is not None:
+        x = xp.where(kept, x, -inf)
+    if not theta.is_one and space.is_jax:
+        x, theta = without_subnormals(x, scores.axes, theta)
+    x = space.cast(x)
+    return (x if theta.is_one else xp.where(theta.negative & (x != -inf), -x, x)), theta
+
+
+def shifted(x: Array, peak: Array, theta: Theta) -> tuple[Array, Array]:
+    """The scores less the highest score, and their rounding errors. The edge rules are these limits."""
+    xp = theta.space.xp
+    gap, error = theta.gap(x, peak)
+    level = (x == peak) | theta.zero
+    out_of_reach = (x == -inf) | (~level & (theta.infinite | (peak == inf)))
+    gap = xp.where(out_of_reach, -inf, xp.where(level, 0.0, gap))
+    return xp.where(xp.isnan(peak), nan, gap), xp.where(level | ~(gap > -(2.0**14)), 0.0, error)
+
+
+def _lifted_weights(x: Array, peak: Array, theta: Theta) -> Array:
+    """`_LIFT·exp(shifted)`. Unlifted, subnormal terms would lose digits that their sum needs."""
+    space, xp = theta.space, theta.space.xp
+    gap, error = shifted(x, peak, theta)
+    deep = gap < xp.log(space.number(space.limits.smallest_normal)) + 1
+    lift = xp.where(deep, _LIFT * xp.exp(space.number(-_DEEP_SHIFT)), _LIFT)
+    lifted = xp.exp(xp.where(deep, gap + _DEEP_SHIFT, gap)) * lift
+    return xp.where(xp.isnan(peak), nan, lifted + lifted * error)  # XLA folds exp of a constant NaN to 0
+
+
+def weights(x: Array, peak: Array, theta: Theta) -> Array:
+    """`exp(|θ|·(x − peak))`."""
+    return _lifted_weights(x, peak, theta) / _LIFT
+
+
+def highest(space: Space, x: Array, axes: tuple[int, ...]) -> Array:
+    """The maximum over `axes`, kept at length 1: −inf of nothing, and NaN if any entry is."""
+    xp = space.xp
+    if prod(x.shape) == 0:
+        return space.full(per_slice_shape(tuple(x.shape), reduced_axes(axes, x.ndim), True), -inf)
+    return xp.where(xp.any(xp.isnan(x), axis=axes, keepdims=True), nan, xp.max(x, axis=axes, keepdims=True))
+
+
+def summarise(x: Array, axes: tuple[int, ...], theta: Theta) -> State:
+    """The state of each slice of a loaded `x`: each entry is a state with no rest."""
+    return merge(State(x, 0.0), axes, theta)
+
+
+@quiet
+def merge(states: State, axes: tuple[int, ...], theta: Theta) -> State:
+    """One state for all of those that lie along `axes`."""
+    peak = highest(theta.space, states.peak, axes)
+    return State(peak, rest_under(peak, states, theta, lambda terms: total(theta.space, terms, axes)))
+
+
+def rest_under(peak: Array, states: State, theta: Theta, add: Callable[[Array], Array]) -> Array:
+    """The rest of each group of `states`, given its `peak` and a function that sums over a group."""
+    space, xp = theta.space, theta.space.xp
+    rest = space.floats(states.rest)
+    at_peak = space.cast((states.peak == peak) & (peak > -inf))  # these ones are counted apart, less one
+    others = add(_lifted_weights(states.peak, peak, theta) * xp.where(at_peak > 0, rest, 1 + rest))
+    ties = add(at_peak)
+    return others / _LIFT + xp.where(ties > 0, ties - 1, 0.0)
+
+
+@quiet
+def finish(state: State, theta: Theta) -> Array:
+    """The logsumexp."""
+    xp = theta.space.xp
+    return xp.where(state.peak == -inf, -inf, theta.score(state.peak) + xp.log1p(state.rest))
+
+
+@quiet
+def probabilities(x: Array, state: State, theta: Theta) -> Array:
+    """The softmax at the loaded entries `x` of the slices that `state` describes."""
+    return _lifted_weights(x, state.peak, theta) / (1 + state.rest) / _LIFT
+
+
+@quiet
+def log_probabilities(x: Array, state: State, theta: Theta) -> Array:
+    """The log_softmax, likewise."""
+    gap, error = shifted(x, state.peak, theta)
+    return gap + (error - theta.space.xp.log1p(state.rest))

@@ -1,0 +1,250 @@
+"""The core within groups of positions. The score options are those of `softmax`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from math import inf
+from typing import Any
+
+from idealmax.adapters.dispatch import apply
+from idealmax.core import arguments as checks
+from idealmax.core.arithmetic import two_sum
+from idealmax.core.axes import FIRST, UNSET, along
+from idealmax.core.library import Call
+from idealmax.core.likely import centred
+from idealmax.core.op import Argument, Op, Result, Rule
+from idealmax.core.point import Point
+from idealmax.core.rows import Rows
+from idealmax.core.scan import Fields, scan
+from idealmax.core.scores import Array, Scores
+from idealmax.core.space import quiet
+from idealmax.core.state import (
+    State,
+    finish,
+    rest_under,
+)
+
+_MOST_SEGMENTS = 2**63 - 1
+_NO_COUNT = "num_segments is needed where the values of segment_ids cannot be read"
+
+
+def segment_softmax(
+    x: Array,
+    segment_ids: Array,
+    axis: int = FIRST,
+    *,
+    dim: int = UNSET,
+    num_segments: int | None = None,
+    theta: float | Array | None = None,
+    temperature: float | Array | None = None,
+    where: Array | None = None,
+    bias: Array | None = None,
+    dtype: Any = None,
+) -> Array:
+    """The softmax within each group of positions along `axis` that share an id.
+
+    `segment_ids` has one id per position, in any order, below `num_segments` (by default the largest + 1).
+    A negative or too large id is an `IndexError`. The edge rules apply to each segment on its own.
+
+    >>> segment_softmax([1.0, 7.0, 1.0], [0, 1, 0])
+    array([0.5, 1. , 0.5])
+    """
+    own = (segment_ids, num_segments)
+    return apply(SEGMENT_SOFTMAX, (x, along(axis, dim), theta, temperature, where, bias, dtype, *own))
+
+
+def segment_log_softmax(
+    x: Array,
+    segment_ids: Array,
+    axis: int = FIRST,
+    *,
+    dim: int = UNSET,
+    num_segments: int | None = None,
+    theta: float | Array | None = None,
+    temperature: float | Array | None = None,
+    where: Array | None = None,
+    bias: Array | None = None,
+    dtype: Any = None,
+) -> Array:
+    """The log_softmax within each segment, with the arguments of `segment_softmax`.
+
+    >>> segment_log_softmax([1.0, 7.0, 1.0], [0, 1, 0]).round(4)
+    array([-0.6931,  0.    , -0.6931])
+    """
+    own = (segment_ids, num_segments)
+    return apply(SEGMENT_LOG_SOFTMAX, (x, along(axis, dim), theta, temperature, where, bias, dtype, *own))
+
+
+def segment_logsumexp(
+    x: Array,
+    segment_ids: Array,
+    axis: int = FIRST,
+    *,
+    dim: int = UNSET,
+    num_segments: int | None = None,
+    theta: float | Array | None = None,
+    temperature: float | Array | None = None,
+    where: Array | None = None,
+    bias: Array | None = None,
+    dtype: Any = None,
+) -> Array:
+    """The logsumexp of each segment, with `num_segments` along `axis`. An id that does not occur gives −inf.
+
+    >>> segment_logsumexp([1.0, 7.0, 1.0], [0, 2, 0]).round(4)
+    array([1.6931,   -inf, 7.    ])
+    """
+    own = (segment_ids, num_segments)
+    return apply(SEGMENT_LOGSUMEXP, (x, along(axis, dim), theta, temperature, where, bias, dtype, *own))
+
+
+class _BySegment(Op):
+    """The entries of a slice that share an id form a slice of their own."""
+
+    one_axis = grouped = True
+    own = (Argument("segment_ids", "Tensor", Rule.POSITIONS), Argument("num_segments", "SymInt?"))
+
+    def check(self, call: Call, *own: Any) -> tuple[Any, ...]:
+        (ids, count), library, shape = own, call.library, (call.n,)
+        ids = call.integers("segment_ids", ids)
+        checks.check_shape("segment_ids", ids.shape, shape, "one value per position along axis")
+        extremes = library.extremes(ids)
+        if count is not None:
+            count = min(checks.count("num_segments", count), _MOST_SEGMENTS)
+        elif extremes or not shape[0]:
+            count = min(int(extremes[1]) + 1, _MOST_SEGMENTS) if extremes else 0
+        elif not library.defers:
+            raise ValueError(_NO_COUNT)
+
+        def in_range() -> Array:
+            wide = library.rounded(ids, "int64")
+            return library.xp.all((wide >= 0) & (wide < min(count, library.xp.iinfo(wide.dtype).max)))
+
+        if extremes:
+            checks.check_range("segment_ids", *extremes, count, "the number of segments")
+        else:
+            library.require(in_range, "segment_ids is out of range")
+        return library.dense(ids, "int64", shape), count
+
+    def within(self, at: Point, ids: Array, count: Any) -> None:
+        """Have `at.sum` and `at.p` be each segment's. Ranks stand for the ids, whose range may be unknown."""
+        xp, (axis,), wide = at.xp, at.axes, at.library.rounded(ids, "int64") + 0  # which makes it contiguous
+        ranks = xp.searchsorted(xp.sort(wide), wide)
+        at.sum = lambda terms: xp.take(at.add_at(terms, ranks, terms, axis), ranks, axis=axis)
+        at.p = at.y if self is SEGMENT_SOFTMAX else at.evaluate(SEGMENT_SOFTMAX, ids, count)
+
+
+class SegmentSoftmax(_BySegment):
+    name = "segment_softmax"
+
+    @quiet
+    def formula(self, scores: Scores, ids: Array, count: int) -> Array:
+        rows = _Segments(scores, ids)
+        return rows.entries(rows.p)
+
+    @quiet
+    def gradient(self, scores: Scores, dy: Array, ids: Array, count: int) -> Array:
+        rows = _Segments(scores, ids)
+        dy = rows.xp.where(rows.live, rows.like_x(dy), 0.0)
+        return rows.gradient(rows.p * rows.centred(dy, rows.p))
+
+    def derivative(self, at: Point, dy: Array, ids: Array, count: Any) -> Array:
+        self.within(at, ids, count)
+        return at.p * centred(at.xp, at.sum, at.if_live(dy), at.p)
+
+
+class SegmentLogSoftmax(_BySegment):
+    name = "segment_log_softmax"
+
+    @quiet
+    def formula(self, scores: Scores, ids: Array, count: int) -> Array:
+        rows = _Segments(scores, ids)
+        return rows.entries(rows.logp)
+
+    @quiet
+    def gradient(self, scores: Scores, dy: Array, ids: Array, count: int) -> Array:
+        rows = _Segments(scores, ids)
+        dy = rows.xp.where(rows.live, rows.like_x(dy), 0.0)
+        return rows.gradient(rows.through_log(dy))
+
+    def derivative(self, at: Point, dy: Array, ids: Array, count: Any) -> Array:
+        self.within(at, ids, count)
+        return at.through_log(at.if_live(dy))
+
+
+class SegmentLogSumExp(_BySegment):
+    name, shifts = "segment_logsumexp", True
+
+    def results(self, *own: Any) -> tuple[Result, ...]:
+        """Without a count, the result's length is None until the check has read the ids."""
+        _, count = own
+        return (Result(Rule.RESIZED, count),)
+
+    def check(self, call: Call, *own: Any) -> tuple[Any, ...]:
+        ids, count = super().check(call, *own)
+        if count is None:
+            raise ValueError(_NO_COUNT)
+        return ids, count
+
+    @quiet
+    def formula(self, scores: Scores, ids: Array, count: int) -> Array:
+        rows = _Segments(scores, ids)
+        xp = rows.xp
+        if rows.n == 0:
+            return rows.entries(rows.space.full((*rows.shape, count), -inf))
+        wanted = rows.space.arange(count)
+        first = xp.searchsorted(rows.sorted_ids, wanted)
+        first = xp.where(first < rows.n, first, 0)
+        values = xp.take(finish(rows.state, rows.theta), xp.take(rows.by_id, first), axis=-1)
+        return rows.entries(xp.where(xp.take(rows.sorted_ids, first) == wanted, values, -inf))
+
+    @quiet
+    def gradient(self, scores: Scores, dy: Array, ids: Array, count: int) -> Array:
+        rows = _Segments(scores, ids)
+        return rows.gradient(rows.p * rows.like_x(rows.xp.take(dy, rows.ids, axis=scores.axes[0])))
+
+    def derivative(self, at: Point, dy: Array, ids: Array, count: Any) -> Array:
+        dy = at.xp.take(dy, at.library.rounded(ids, "int64"), axis=at.axes[0])
+        return at.evaluate(SEGMENT_SOFTMAX, ids, count) * at.if_live(dy)
+
+
+SEGMENT_SOFTMAX, SEGMENT_LOG_SOFTMAX, SEGMENT_LOGSUMEXP = (
+    SegmentSoftmax(),
+    SegmentLogSoftmax(),
+    SegmentLogSumExp(),
+)
+
+
+class _Segments(Rows):
+    """Rows in which every reduction gives, at each position, the value for that position's segment.
+
+    The Array API cannot scatter, so the groups are sorted and scanned.
+    """
+
+    def __init__(self, scores: Scores, ids: Array) -> None:
+        super().__init__(scores)
+        xp = self.xp
+        self.ids = ids = self.space.cast(ids, "int64") + 0  # which makes it contiguous
+        self.by_id = xp.argsort(ids, stable=True)
+        self.sorted_ids = xp.take(ids, self.by_id)
+        self._ends = xp.searchsorted(self.sorted_ids, ids, side="right") - 1
+        (peak,) = self._reduce(lambda a, b: [xp.maximum(a[0], b[0])], [self.x])
+        self.state = State(peak, rest_under(peak, State(self.x, 0.0), self.theta, self.sum))
+        self.has_nan = xp.isnan(peak)
+
+    def _reduce(self, combine: Callable[[Fields, Fields], Fields], fields: Fields) -> Fields:
+        xp = self.xp
+
+        def within(earlier: Fields, later: Fields) -> Fields:
+            joined = zip(combine(earlier[1:], later[1:]), later[1:], strict=True)
+            return [later[0], *(xp.where(earlier[0] == later[0], both, alone) for both, alone in joined)]
+
+        running = scan(xp, within, [self.sorted_ids, *(xp.take(f, self.by_id, axis=-1) for f in fields)])
+        return [xp.take(field, self._ends, axis=-1) for field in running[1:]]
+
+    def sum(self, terms: Array) -> Array:
+        def add(a: Fields, b: Fields) -> Fields:
+            high, lost = two_sum(a[0], b[0])
+            return high, lost + (a[1] + b[1])
+
+        high, low = self._reduce(add, [terms, self.xp.zeros_like(terms)])
+        return self.xp.where(self.xp.isfinite(low), high + low, high)
