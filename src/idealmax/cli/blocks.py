@@ -92,7 +92,7 @@ def _twice(
     scores = unwrap(np.empty((1, 0, width), source.dtype), 1, job.options)
     theta = wide_theta(scores.scale, scores.reciprocal, scores.work)
     for box in _cut(strip, (1, mapped_rows, width)):
-        part = chunk_state(scores._replace(x=source.mapped(box)))
+        part = chunks.chunk_state(scores._replace(x=source.mapped(box)))
         state = part if state is None else merge(State(*np.concatenate([state, part], 2)), (1,), theta)
         advance(prod(box.shape))
     assert state is not None
@@ -102,7 +102,7 @@ def _twice(
         return
 
     def normalise(x: Array, y: Array) -> None:
-        normalise(scores._replace(x=x), state, job.name == "log_softmax", y)
+        chunks.normalise(scores._replace(x=x), state, job.name == "log_softmax", y)
 
     _stream(normalise, source, target, _cut(strip, (1, rows, width)), advance)
 

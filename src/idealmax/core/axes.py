@@ -31,7 +31,7 @@ UNSET: Any = _Default(None)
 def along(axis: Axis, dim: Axis) -> Axis:
     """Whichever of `axis` and its other name `dim` was given."""
     if axis is LAST or axis is FIRST:
-        return axis.value if dim is UNSET else dim  # type: ignore[union-attr]
+        return axis.value if dim is UNSET else dim
     if dim is not UNSET:
         raise TypeError(f"axis={axis!r} and dim={dim!r} were both given; dim is another name for axis")
     return axis

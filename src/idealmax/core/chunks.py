@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from idealmax.core.axes import per_slice_shape
 from idealmax.core.scores import Array, Scores
 from idealmax.core.space import Space
 from idealmax.core.state import State, load, log_probabilities
@@ -28,6 +29,7 @@ class Chunk(NamedTuple):
 
     def local(self, scores: Scores, index: Array) -> tuple[Array, Array]:
         """An index per slice as a position in this chunk (0 if it lies elsewhere), and whether it is one."""
+        index = np.broadcast_to(index, per_slice_shape(scores.x.shape, scores.axes))
         local = np.expand_dims(index - self.start, scores.axes)
         inside = (local >= 0) & (local < scores.x.shape[scores.axes[0]])
         return np.where(inside, local, 0), inside
