@@ -31,6 +31,22 @@ def split(a: Array, low_bits: int) -> tuple[Array, Array]:
     return high, a - high
 
 
+def log1p_in_parts(space: Space, a: Array) -> tuple[Array, Array]:
+    """Two numbers whose sum is `log(1 + a)`, for a ≥ 0. A library's own `log1p` may be several ULPs off.
+
+    With `1 + a = 2^n·(1 + f)`, it is `n·log 2 + f − s·(f − 2s²/3 − 2s⁴/5 − …)`, where `s = f/(2 + f)`.
+    """
+    xp, two = space.xp, space.number(2.0)
+    n = xp.round(xp.log2(1 + a))
+    power = xp.round(two**n)
+    f = (a - (power - 1)) / power
+    s, series = f / (2 + f), 0.0
+    for k in range(precision(space.limits) // 5 + 1, 0, -1):  # s² is under 2^-5
+        series = (series + two / (2 * k + 1)) * (s * s)
+    high, low = two_sum(n * xp.log(two), f)
+    return high, low - s * (f - series)
+
+
 def coarse_part(terms: Array, bound: Array) -> Array:
     """`terms` rounded to a grid on which any sum of them is exact, if `bound` is about `Σ|terms|` or more."""
     pivot = 4 * bound

@@ -11,11 +11,9 @@ from collections.abc import Callable
 from math import inf, nan, prod
 from typing import NamedTuple
 
-from array_api_compat import is_jax_namespace
-
-from idealmax.portable.arithmetic import total
+from idealmax.portable import subnormals
+from idealmax.portable.arithmetic import log1p_in_parts, total, two_sum
 from idealmax.portable.space import Space, quiet
-from idealmax.portable.subnormals import without_subnormals
 from idealmax.portable.theta import Theta
 from idealmax.rules.axes import per_slice_shape, reduced_axes
 from idealmax.rules.scores import Array, Scores
@@ -46,8 +44,8 @@ def load(scores: Scores) -> tuple[Array, Theta]:
         x = x + space.cast(scores.bias, scores.work)
     if (kept := scores.kept) is not None:
         x = xp.where(kept, x, -inf)
-    if not theta.is_one and is_jax_namespace(xp):
-        x, theta = without_subnormals(x, scores.axes, theta)
+    if subnormals.are_flushed(space):
+        x, theta = subnormals.widened(x, scores.axes, theta)
     x = space.cast(x)
     return (x if theta.is_one else xp.where(theta.negative & (x != -inf), -x, x)), theta
 
@@ -99,19 +97,46 @@ def merge(states: State, axes: tuple[int, ...], theta: Theta) -> State:
 
 def rest_under(peak: Array, states: State, theta: Theta, add: Callable[[Array], Array]) -> Array:
     """The rest of each group of `states`, given its `peak` and a function that sums over a group."""
+    others, ties = _lifted_sum(peak, states, theta, add)
+    return others / _LIFT + theta.space.xp.where(ties > 0, ties - 1, 0.0)
+
+
+def _lifted_sum(
+    peak: Array, states: State, theta: Theta, add: Callable[[Array], Array]
+) -> tuple[Array, Array]:
+    """The sum of all but the ones of the states at the `peak`, times `_LIFT`; and how many those are."""
     space, xp = theta.space, theta.space.xp
     rest = space.floats(states.rest)
-    at_peak = space.cast((states.peak == peak) & (peak > -inf))  # these ones are counted apart, less one
-    others = add(_lifted_weights(states.peak, peak, theta) * xp.where(at_peak > 0, rest, 1 + rest))
-    ties = add(at_peak)
-    return others / _LIFT + xp.where(ties > 0, ties - 1, 0.0)
+    at_peak = space.cast((states.peak == peak) & (peak > -inf))
+    return add(_lifted_weights(states.peak, peak, theta) * xp.where(at_peak > 0, rest, 1 + rest)), add(
+        at_peak
+    )
 
 
 @quiet
 def finish(state: State, theta: Theta) -> Array:
-    """The logsumexp."""
+    """The logsumexp. Its two terms may cancel, so each is taken in two parts."""
     xp = theta.space.xp
-    return xp.where(state.peak == -inf, -inf, theta.score(state.peak) + xp.log1p(state.rest))
+    score, score_low = theta.score(state.peak)
+    logarithm, logarithm_low = log1p_in_parts(theta.space, state.rest)
+    result, lost = two_sum(score, logarithm)
+    result = xp.where(xp.isfinite(lost), result + (lost + score_low + logarithm_low), result)
+    return xp.where(state.peak == -inf, -inf, result)
+
+
+@quiet
+def finish_whole(x: Array, axes: tuple[int, ...], state: State, theta: Theta) -> Array:
+    """`finish` for the state of all of `x`, also where one of its two terms is subnormal and was flushed."""
+    space, xp, result = theta.space, theta.space.xp, finish(state, theta)
+    if not subnormals.are_flushed(space):
+        return result
+    larger, factor, _ = subnormals.magnified(space, x)
+    others, _ = _lifted_sum(state.peak, State(x, 0.0), theta, lambda terms: total(space, terms, axes))
+    lifted = (
+        theta.score(highest(space, larger, axes))[0] * (_LIFT / factor) + others
+    )  # log1p(rest) is rest here
+    tiny = xp.abs(result) + state.rest < float(space.limits.smallest_normal) * factor
+    return xp.where(tiny & xp.isfinite(lifted), lifted / _LIFT, result)
 
 
 @quiet

@@ -1,34 +1,52 @@
-"""Subnormal entries in JAX, whose arithmetic and comparisons read them as 0.
+"""Subnormal entries in JAX, whose arithmetic, comparisons and conversions all read them as 0.
 
-A large θ makes them count. So a slice that holds one is multiplied by a power of two, by way of its bits,
-and θ is divided by the same.
+Only their bits tell them apart. From those they can be multiplied into the normal range.
 """
 
 from __future__ import annotations
 
 from math import inf
 
+from array_api_compat import is_jax_namespace
+
 from idealmax.portable.arithmetic import precision
+from idealmax.portable.space import Space
 from idealmax.portable.theta import Theta
 from idealmax.rules.scores import Array
 
 
-def without_subnormals(x: Array, axes: tuple[int, ...], theta: Theta) -> tuple[Array, Theta]:
-    """Entries and a θ that give the same scores."""
-    xp = theta.space.xp
+def are_flushed(space: Space) -> bool:
+    return is_jax_namespace(space.xp)
+
+
+def magnified(space: Space, x: Array) -> tuple[Array, float, Array]:
+    """`x` times a factor that makes every subnormal normal; that factor; and where `x` is subnormal."""
+    xp = space.xp
     limits = xp.finfo(x.dtype)
-    bits, largest = precision(limits), float(limits.max)
-    factor = 2.0**bits
-    raw = x.view(f"int{limits.bits}")
+    bits, raw = precision(limits), x.view(f"int{limits.bits}")
     size = raw & (2 ** (limits.bits - 1) - 1)  # a subnormal is this many times the smallest
     subnormal = (size > 0) & (size < 2 ** (bits - 1))
     exact = xp.astype(xp.where(raw < 0, -size, size), x.dtype) * (2 * float(limits.smallest_normal))
+    return xp.where(subnormal, exact, x * 2.0**bits), 2.0**bits, subnormal
+
+
+def widened(x: Array, axes: tuple[int, ...], theta: Theta) -> tuple[Array, Theta]:
+    """Entries in the type of the arithmetic, and a θ with which they give the scores of `x`.
+
+    A large θ makes subnormals count. Where no wider type holds them, their slice is magnified, and θ shrunk.
+    """
+    space, xp = theta.space, theta.space.xp
+    larger, factor, subnormal = magnified(space, x)
+    if x.dtype != space.dtype:
+        return xp.where(subnormal, space.cast(larger) / factor, space.cast(x)), theta
+    if theta.is_one:
+        return x, theta
+    largest, overflows = float(space.limits.max), xp.isfinite(x) & xp.isinf(larger)
+    # One huge mask value does not stand in the way, if θ is so large that its score is −inf anyway.
     signed = xp.where(theta.negative, -x, x)
-    overflows = xp.isfinite(x) & (xp.abs(x) > largest / factor)
-    # A huge mask value may stay as it is, if θ is so large that its score is −inf either way.
     lowest = xp.min(xp.where(overflows, signed, inf), axis=axes, keepdims=True, initial=inf)
     masks = (signed == lowest) & (signed < -largest / 2) & theta.exceeds(4 * factor)
     scales = xp.any(subnormal, axis=axes, keepdims=True) & theta.exceeds(1)
     scales &= ~xp.any(overflows & ~masks, axis=axes, keepdims=True)
-    scaled = xp.where(subnormal, exact, xp.where(overflows, xp.sign(x) * largest, x * factor))
-    return xp.where(scales, scaled, x), theta.for_entries_times(factor, scales)
+    larger = xp.where(overflows, xp.sign(x) * largest, larger)
+    return xp.where(scales, larger, x), theta.for_entries_times(factor, scales)

@@ -80,9 +80,14 @@ class Theta:
         """`|θ|·values`, where 0·inf is 0."""
         return self._times(values, self.power, self.high, self.low)
 
-    def score(self, x: Array) -> Array:
-        """The same for loaded entries."""
-        return self._times(x, *self._for_entries)
+    def score(self, x: Array) -> tuple[Array, Array | float]:
+        """The same for loaded entries, and its rounding error."""
+        if self.is_one:
+            return x, 0.0
+        xp, plain = self.space.xp, self._times(x, *self._for_entries)
+        negated, error = self.gap(xp.zeros_like(x), x)
+        sound = xp.isfinite(plain) & xp.isfinite(negated) & ~self.zero
+        return xp.where(sound, 0 - negated, plain), xp.where(sound, -error, 0.0)
 
     def _times(self, values: Array, power: Array, high: Array, low: Array) -> Array:
         if self.is_one:
