@@ -9,7 +9,7 @@ from idealmax.rules.coefficients import LN_2, LOG
 
 
 def log1p_ratio(rest: Pair, top: Pair, scale: float = 1) -> Pair:
-    """`scale·log(1 + rest/top)` within 0.25 half-ULPs, however small `rest` is.
+    """`scale·log(1 + rest/top)` within 0.2 half-ULPs, however small `rest` is.
 
     `top` is positive, and `scale` a power of two. With `top + rest = 2^n·m·top` for an m between 2/3 and
     3/2, the logarithm is `n·log 2 + log((2 + s)/(2 − s))`, where `s = 2(m − 1)/(m + 1)`.

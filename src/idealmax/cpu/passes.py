@@ -55,6 +55,7 @@ class Mass(NamedTuple):
         return Pair(select(total.hi == 0, 1, total.hi), total.lo).reciprocal()
 
     def normaliser(self) -> Normaliser:
+        """The weight with `HEADROOM`, and the power of two that takes it back."""
         return Normaliser(self.weight().scaled(_LARGER), 1 / _LARGER)
 
     def log_total(self, shift: Shift) -> Pair:
@@ -73,6 +74,7 @@ class Mass(NamedTuple):
         return log1p_ratio(self.apart.rest, top, _LARGER)
 
     def logsumexp(self, shift: Shift) -> Value:
+        """The highest score plus `log_total`. They may cancel, so both come in two parts."""
         theta, logarithm = shift.theta, self._larger_log_total(shift)
         size = maximum(abs(self.peak), abs(theta.stretched(self.peak)))
         has_room = size < FLOATS[size.kind].largest * 2.0**-48  # for `HEADROOM` and an ordinary θ
@@ -134,17 +136,15 @@ def weigh(
 
 def probabilities(kernel: Kernel, theta: Theta, mass: Mass, own: Mass | None) -> Callable[[Cursor], Value]:
     """The softmax at a cursor, after `weigh`. Stashed exponentials stand under their `own` piece's shift."""
-    shift, normaliser = kernel.shift(theta, mass.peak), mass.normaliser()
-    rough_weight = mass.weight().hi
+    shift = kernel.shift(theta, mass.peak)
     if own is not None:
         factor, power = shift.conversion(kernel.shift(theta, own.peak))
         normaliser = Normaliser(mass.weight().times(factor), power)
+    else:  # a narrower result needs no headroom
+        normaliser = mass.normaliser() if shift.is_fine else Normaliser(mass.weight(), 1)
 
     def at_cursor(at: Cursor) -> Value:
-        e = at("stash") if kernel.variant.stashes else exponentials(at, shift)
-        if own is None and not shift.is_fine:  # a narrower result could not show the weight's low part
-            return e * at(rough_weight)
-        return at(normaliser).apply(e)
+        return at(normaliser).apply(at("stash") if kernel.variant.stashes else exponentials(at, shift))
 
     return at_cursor
 

@@ -129,7 +129,7 @@ class PositiveSum(Sum):
 
 @dataclass(frozen=True)
 class OrderedSum(PositiveSum):
-    """Of non-negative terms, in half the operations. It runs from `anchor`, which is taken off at the end.
+    """Of non-negative terms, in fewer operations still. It runs from `anchor`, which is taken off at the end.
 
     It is as exact as `Sum` while no group reaches twice the anchor. A larger one may be rounded once more.
     But terms below the anchor's last place are only added plainly, and enough of them outweigh the anchor.
