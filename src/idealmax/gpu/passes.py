@@ -13,9 +13,9 @@ from idealmax.gpu.call import Call, State, Value
 from idealmax.gpu.exp import exponentials, origin_of, shift_for
 from idealmax.gpu.theta import Theta, narrow, orient
 from idealmax.gpu.tile import INF, Tile, highest, load_input, total, wide
+from idealmax.rules import backend
 
-LIKELY = tl.constexpr(0.75)
-"""At most one entry of a slice has a higher probability. Gradients take `complement` there."""
+LIKELY = tl.constexpr(backend.LIKELY)
 
 
 @triton.jit
