@@ -1,4 +1,4 @@
-"""Fit the kernels' polynomials and write them to `src/idealmax/rules/coefficients.py`.
+"""Fit the kernels' polynomials and write them to `src/idealmax/core/coefficients.py`.
 
 Run `python tools/fit_coefficients.py`. With `--check` it only reports whether that file is current.
 """
@@ -8,7 +8,7 @@ from pathlib import Path
 
 import mpmath as mp
 
-TARGET = Path(__file__).parent.parent / "src/idealmax/rules/coefficients.py"
+TARGET = Path(__file__).parent.parent / "src/idealmax/core/coefficients.py"
 SIGNIFICAND = {"float32": 24, "float64": 53}
 EXP2_DEGREES = {
     ("float32", 8): 3,
