@@ -22,6 +22,26 @@ def operations(run):
 
 
 @pytest.mark.parametrize("n", [10, 5001])
+@pytest.mark.parametrize("name", ["weighted", "log_prob"])
+def test_the_other_losses_launch_twice_and_only_allocate(launches, name, n):
+    x, weight = torch.randn(2, n, device=DEVICE, requires_grad=True), torch.rand(n, device=DEVICE)
+    index, dy = (
+        torch.tensor([1, 0], device=DEVICE),
+        torch.ones(() if name == "weighted" else 2, device=DEVICE),
+    )
+
+    def gradient(cross_entropy, log_prob):
+        y = cross_entropy(x, index, weight=weight) if name == "weighted" else log_prob(x, index)
+        return torch.autograd.grad(y, x, dy)
+
+    made = operations(lambda: gradient(idealmax.cross_entropy, idealmax.log_prob))
+    assert len(launches) == 2
+    assert set(made) <= {"aten::empty_strided", "aten::zeros", "aten::empty"}
+    wanted = gradient(torch.nn.functional.cross_entropy, lambda x, i: x.log_softmax(-1)[[0, 1], i])
+    torch.testing.assert_close(gradient(idealmax.cross_entropy, idealmax.log_prob), wanted)
+
+
+@pytest.mark.parametrize("n", [10, 5001])
 def test_cross_entropy_forward_and_backward(launches, n):
     x = torch.randn(2, n, device=DEVICE, requires_grad=True)
     target, dy = torch.tensor([1, -100], device=DEVICE), torch.ones((), device=DEVICE)

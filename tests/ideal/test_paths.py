@@ -50,6 +50,17 @@ def test_which_follows_the_other_arguments():
     assert idealmax.which(idealmax.softmax, torch.zeros(3, device="meta")).path == "portable"
 
 
+def test_which_is_the_dispatcher_s_own_decision(monkeypatch):
+    assert idealmax.which(idealmax.cross_entropy, X, X.astype(np.longdouble)).path == "portable"
+    assert idealmax.which(idealmax.kl_divergence, X, X.astype(np.float64)).dtype == "float64"
+    assert idealmax.which(idealmax.top_k, X).path == TARGET.name
+    rng = np.random.default_rng(0)
+    assert idealmax.which(idealmax.sample, X, rng=rng).path == TARGET.name
+    assert rng.random() == np.random.default_rng(0).random()
+    monkeypatch.setattr("idealmax.adapters.numpy.NUMPY.kernel", lambda *_: None)
+    assert idealmax.which(idealmax.softmax, X).path == "portable"
+
+
 def test_which_refuses_other_functions():
     with pytest.raises(ValueError, match="fn must be one of"):
         idealmax.which(np.exp, X)

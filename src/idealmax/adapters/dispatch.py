@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
+from functools import partial
 from numbers import Number
 from typing import Any
 
@@ -17,7 +17,8 @@ from idealmax.core.op import AXIS, OWN, Arguments, Op, Rule, X, packed, unpacked
 
 _ADAPTERS = {name: name for name in ("numpy", "torch", "jax", "dask", "pandas", "xarray")} | {"jaxlib": "jax"}
 """The package that defines an array's class, or a base of it, and the adapter that serves the array."""
-_SCALARS = (type(None), float, int)
+_found: dict[type, Any] = {}
+_SCALARS = {type(None), float, int}
 
 
 class Probe:
@@ -27,26 +28,31 @@ class Probe:
         self.x = x
 
 
-@lru_cache(maxsize=128)
-def _find(array_type: type) -> tuple[Any, bool]:
-    """The adapter, and whether it only takes labels off another library's array."""
+def _module(array_type: type) -> Any:
     packages = (base.__module__.partition(".")[0] for base in array_type.__mro__)
     other = "array_api" if hasattr(array_type, "__array_namespace__") else "numpy"
-    adapter = load(f"idealmax.adapters.{next((_ADAPTERS[p] for p in packages if p in _ADAPTERS), other)}")
-    return adapter, hasattr(adapter, "around")
+    return load(f"idealmax.adapters.{next((_ADAPTERS[p] for p in packages if p in _ADAPTERS), other)}")
 
 
-def _adapter(array_type: Any) -> tuple[Any, bool]:
-    return _find(array_type)
+def _find(array_type: type) -> Any:
+    """The adapter's `apply`. One for labelled arrays goes `around` a call on the array beneath the labels."""
+    adapter = _module(array_type)
+    return _found.setdefault(
+        array_type, partial(adapter.around, apply) if hasattr(adapter, "around") else adapter.apply
+    )
 
 
-def _traced_adapter(array_type: Any) -> tuple[Any, bool]:
-    """What `torch.compile` traces in place of `_adapter`: it follows neither a cache nor `import_module`."""
+def _adapter(array_type: type) -> Any:
+    return _found.get(array_type) or _find(array_type)
+
+
+def _traced_adapter(array_type: Any) -> Any:
+    """What `torch.compile` traces in place of `_adapter`: it cannot follow `import_module`."""
     from torch import Tensor
 
     import idealmax.adapters.torch as tensors
 
-    return (tensors, False) if issubclass(array_type, Tensor) else _find(array_type)
+    return tensors.apply if issubclass(array_type, Tensor) else _find(array_type)
 
 
 _adapter._torchdynamo_inline = _traced_adapter  # type: ignore[attr-defined]
@@ -57,28 +63,36 @@ def apply(op: Op, arguments: Arguments, out: Any = None) -> Any:
     x = arguments[X]
     if type(x) is ndarray:
         result = FRONTS[op](*arguments) if out is None else FRONTS[op](*arguments, out)
-        if result is None:
-            result = _standardised(numpy.checked, op, arguments, out)
+        if result is not None:
+            return result if op.returns is None else tuple.__new__(op.returns, result)
+        run = numpy.checked
     elif type(x) is Probe:
         return op, (x.x, *arguments[AXIS:])
     else:
-        adapter, labelled = _adapter(x.__class__)
-        if labelled:
-            result = adapter.around(apply, op, arguments, out)
-        else:
-            result = _standardised(adapter.apply, op, arguments, out)
+        run = _adapter(x.__class__)
+    for place in op.options:
+        if type(arguments[place]) not in _SCALARS:
+            result = _standardised(run, op, arguments, out)
+            break
+    else:
+        result = (
+            _standardised(run, op, arguments, out)
+            if op.one_axis and _is_scalar(x)
+            else run(op, arguments, out)
+        )
     return result if op.returns is None else op.returns(*result)
 
 
 def decide(op: Op, arguments: Arguments, out: Any = None) -> Decision:
     """Who would do the arithmetic of that call."""
-    adapter, labelled = _adapter(arguments[X].__class__)
-    if labelled:
+    if hasattr(adapter := _module(arguments[X].__class__), "around"):
         return adapter.around(decide, op, arguments, None)
     return _standardised(lambda op, arguments, _: adapter.decide(op, arguments), op, arguments, None)
 
 
 def _standardised(run: Any, op: Op, arguments: Arguments, out: Any) -> Any:
+    if _is_labelled(arguments[X]):  # the call on the array beneath comes here again
+        return run(op, arguments, out)
     for place in op.options:
         if place < len(arguments) and type(arguments[place]) not in _SCALARS:
             option = _per_slice(arguments[place], op.arguments[place].rule, arguments[X], arguments[AXIS])
@@ -88,8 +102,13 @@ def _standardised(run: Any, op: Op, arguments: Arguments, out: Any) -> Any:
     return run(op, arguments, out)
 
 
+def _is_labelled(value: Any) -> bool:
+    return hasattr(value, "iloc") or hasattr(value, "dims")
+
+
 def _is_scalar(value: Any) -> bool:
-    return value.ndim == 0 if hasattr(value, "ndim") else isinstance(value, Number)
+    ndim = getattr(value, "ndim", None)
+    return isinstance(value, Number) if ndim is None else ndim == 0
 
 
 def _array(value: Any) -> Any:
@@ -98,7 +117,7 @@ def _array(value: Any) -> Any:
 
 def _per_slice(option: Any, rule: Rule | None, x: Any, axis: Any) -> Any:
     """A per-slice option with the axes if its rule is to broadcast, else without. Checks judge any other."""
-    if _is_scalar(option) or hasattr(option, "iloc") or hasattr(option, "dims"):
+    if _is_scalar(option) or _is_labelled(option):
         return option
     shape, own = _array(x).shape, tuple(_array(option).shape)
     listed = range(len(shape)) if axis is None else axis if isinstance(axis, (tuple, list)) else [axis]

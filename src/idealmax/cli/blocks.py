@@ -27,6 +27,7 @@ from idealmax.core.chunks import wide_theta
 from idealmax.core.op import OPS
 from idealmax.core.scores import Array, Options
 from idealmax.core.state import State, finish, merge
+from idealmax.ops import chunks
 
 BLOCK_BYTES = 4 << 20  # a block stays in the cache from its reading to its writing
 BUFFER_BYTES = 128 << 20  # there are two

@@ -25,6 +25,7 @@ from idealmax.core.scores import Array, Scores
 from idealmax.core.space import quiet
 from idealmax.core.state import (
     finish,
+    finish_whole,
     load,
     log_probabilities,
     probabilities,
@@ -253,7 +254,8 @@ class LogSumExp(_Core):
     def formula(self, scores: Scores, keepdims: bool) -> Array:
         x, theta = load(scores)
         shape = per_slice_shape(tuple(x.shape), scores.axes, keepdims)
-        return theta.space.result(finish(summarise(x, scores.axes, theta), theta), scores.result, shape)
+        total = finish_whole(x, scores.axes, summarise(x, scores.axes, theta), theta)
+        return theta.space.result(total, scores.result, shape)
 
     @quiet
     def gradient(self, scores: Scores, dy: Array, keepdims: bool) -> Array:
@@ -295,7 +297,7 @@ class WithLogSumExp(_Core):
         x, theta = load(scores)
         state, shape = summarise(x, scores.axes, theta), per_slice_shape(tuple(x.shape), scores.axes)
         y = theta.space.result(self.form(x, state, theta), scores.result)
-        return y, theta.space.result(finish(state, theta), scores.result, shape)
+        return y, theta.space.result(finish_whole(x, scores.axes, state, theta), scores.result, shape)
 
     def conclude(self, summary: Summary, theta: Theta) -> tuple[None, Array]:
         return None, finish(state_of(summary), theta)

@@ -6,7 +6,6 @@ softmax. Under a tracer or a `torch.func` transform the registered operator runs
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -26,6 +25,7 @@ from idealmax.core.scores import Scores
 
 _ORDINARY = {Tensor, torch.nn.Parameter}
 _ONLY_X = [X]
+_NONES = (None,) * 16
 _SCORE_PLACES = frozenset((THETA, TEMPERATURE, BIAS))
 
 
@@ -33,7 +33,7 @@ def needs_operator(*arguments: Any) -> bool:
     """Whether anything but reverse-mode autograd has to see a call with these arguments."""
     if _is_watched(arguments[0]):
         return True
-    return any(isinstance(value, Tensor) and type(value) not in _ORDINARY for value in arguments)
+    return any(issubclass(other, Tensor) for other in set(map(type, arguments)) - _ORDINARY - CONSTANTS)
 
 
 def _is_watched(x: Tensor) -> bool:
@@ -115,42 +115,38 @@ def _not_differentiable(op: Op) -> RuntimeError:
     )
 
 
-def _remember(
-    ctx: Any, op: Op, arguments: Arguments, places: list[int], y: Tensor, keep: Sequence[Any] = (None, None)
-) -> list[Any]:
-    """Note the call in `ctx`. Return what to save: the result, the GPU kernel's state, and the tensors."""
-    constants, (resumed, kept) = list(arguments), keep
-    saved = [y if op.from_result else None, kept]  # other results are left free, since `loss /= n` is common
+def _remember(ctx: Any, op: Op, arguments: Arguments, places: list[int], y: Tensor) -> list[Any]:
+    """Note the call in `ctx`, and return the tensors to save: those at `places`, and the result if needed.
+
+    Other results are left free, since `loss /= n` is common.
+    """
+    constants, saved, y_at = list(arguments), [], None
     for at in places:
         saved.append(constants[at])
         constants[at] = None
-    if op.from_result and _SCORE_PLACES.isdisjoint(places):
-        saved[2] = y  # it is enough, and x's memory can go
-    ctx.call = op, constants, places, (arguments[X].dtype, y.dtype), resumed
+    if op.from_result:
+        y_at = 0 if _SCORE_PLACES.isdisjoint(places) else len(saved)  # in x's place, if x's memory can go
+        saved[y_at : y_at + 1] = (y,)
+    ctx.call = op, constants, places, (arguments[X].dtype, y.dtype), y_at
     return saved
 
 
-def _recall(ctx: Any) -> tuple[list[Any], Tensor | None, Tensor | None]:
-    op, constants, places, _, _ = ctx.call
+def _recall(ctx: Any) -> tuple[list[Any], Tensor | None]:
+    op, constants, places, _, y_at = ctx.call
     if not op.differentiable:
         raise _not_differentiable(op)
-    arguments, (y, kept, *saved) = constants.copy(), ctx.saved_tensors
-    for at, tensor in zip(places, saved):  # noqa: B905  (the keyword would cost a small call 3%)
-        arguments[at] = tensor
-    return arguments, y, kept
+    arguments, saved = constants.copy(), ctx.saved_tensors
+    for number, at in enumerate(places):
+        arguments[at] = saved[number]
+    return arguments, None if y_at is None else saved[y_at]
 
 
 def _gradients(ctx: Any, dy: Tensor, wanted: list[int]) -> dict[int, Tensor]:
-    (op, _, _, types, resumed), (arguments, y, kept) = ctx.call, _recall(ctx)
-    first_order = not (is_grad_enabled() or forward_ad._current_level >= 0 or is_legacy_batchedtensor(dy))
-    if first_order and wanted == _ONLY_X and types[0] is types[1]:  # what training loops do most
-        if resumed and not needs_operator(dy):
-            return {X: device.resume(resumed, kept, arguments[X], dy)}
-        own = op.backward_arguments("x", *arguments[OWN:])
-        dx = run(op.backward, (arguments[X] if y is None else y, *arguments[AXIS:DTYPE], None, dy, *own))
-        return {X: dx[-1] if type(dx) is tuple else dx}
-    by_kernel = first_order and kernels_give(op, arguments, wanted, not needs_operator(dy, *arguments))
-    return (by_kernels if by_kernel else by_derivative)(run, op, arguments, types, y, dy, wanted)
+    (op, _, _, types, _), (arguments, y) = ctx.call, _recall(ctx)
+    again = is_grad_enabled() or forward_ad._current_level >= 0 or is_legacy_batchedtensor(dy)
+    if again or not kernels_give(op, arguments, wanted, not needs_operator(dy, *arguments)):
+        return by_derivative(run, op, arguments, types, y, dy, wanted)
+    return by_kernels(run, op, arguments, types, y, dy, wanted)
 
 
 class _Eager(Function):
@@ -159,20 +155,44 @@ class _Eager(Function):
     @staticmethod
     def forward(ctx: Any, call: tuple[Op, Arguments, list[int]], x: Tensor, *_: Tensor) -> Any:
         op, arguments, places = call
-        keep: list[Any] = []
-        result = (
-            host.compute(op, arguments, places) if x.is_cpu else device.compute(op, arguments, places, keep)
-        )
-        y = result if type(result) is Tensor else result[0]
-        ctx.save_for_backward(*_remember(ctx, op, arguments, places, y, keep or (None, None)))
+        if x.is_cpu:
+            result, resumed, kept = host.compute(op, arguments, places), None, None
+        else:
+            result, resumed, kept = device.begin(op, arguments)
+        saved = _remember(ctx, op, arguments, places, result if op.returns is None else result[0])
+        if resumed:
+            ctx.resumed = resumed
+            saved.append(kept)
+        ctx.save_for_backward(*saved)
         return result
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor, *_: Any) -> Any:
-        if (places := ctx.call[2]) is _ONLY_X:
-            return None, _gradients(ctx, dy, places)[X]
-        wanted = [at for at, needed in zip(places, ctx.needs_input_grad[1:], strict=True) if needed]
-        return None, *map(_gradients(ctx, dy, wanted).get, places)
+        op, constants, places, (x_type, y_type), y_at = ctx.call
+        only_x = places is _ONLY_X or True not in ctx.needs_input_grad[2:]
+        if (
+            not (only_x and x_type is y_type and type(dy) is Tensor)
+            or is_grad_enabled()
+            or _is_watched(dy)
+            or is_legacy_batchedtensor(dy)
+        ):
+            wanted = [at for at, needed in zip(places, ctx.needs_input_grad[1:], strict=True) if needed]
+            return None, *map(_gradients(ctx, dy, wanted).get, places)
+        # This is what training loops do most: one call of the backward op, with little Python around it.
+        saved, on_cpu = ctx.saved_tensors, dy.is_cpu
+        if not on_cpu and hasattr(ctx, "resumed"):
+            return None, device.resume(ctx.resumed, saved[-1], saved[0], dy), *_NONES[: len(places) - 1]
+        arguments, tensors = [saved[y_at or 0], *constants[AXIS:DTYPE], None, dy, *constants[OWN:]], [X, OWN]
+        for number in range(1, len(places)):
+            at = places[number] + (places[number] >= OWN)  # the own arguments have moved up, behind `dy`
+            arguments[at] = saved[number]
+            tensors.append(at)
+        if len(op.logits) > 1:
+            arguments[OWN + 1 :] = op.backward_arguments("x", *arguments[OWN + 1 :])
+        if op.reduces and on_cpu and not dy.ndim:
+            arguments[tensors.pop(1)] = dy.item()  # a number is sooner made than an array
+        dx = (host if on_cpu else device).compute(op.backward, arguments, tensors, last=op.reduces)
+        return None, dx, *_NONES[: len(places) - 1]
 
 
 _eager: Any = super(Function, _Eager).apply  # all that `Function.apply` adds is for `torch.func`
@@ -221,7 +241,7 @@ class _Transformable(Function):
         op, _, _, types, _ = ctx.call
         if op.random:
             return None
-        arguments, y, _ = _recall(ctx)
+        arguments, y = _recall(ctx)
         wanted = [at for at, t in enumerate(tangents) if t is not None and t.is_floating_point()]
         dy = torch.zeros(ctx.y_shape, dtype=types[1], device=arguments[X].device)
         evaluated = []

@@ -86,19 +86,28 @@ def decide(op: Op, arguments: Arguments) -> Decision:
     return Decision(library, scores.result, "gpu" if kernel else None, reason)
 
 
-def compute(op: Op, arguments: Arguments, places: Any, keep: list[Any] | None = None) -> Any:
-    """If the op's forward kernel leaves a state for its backward one, `keep` gets what `resume` needs."""
-    library, scores, own, kernel = _checked(op, arguments)
-    if kernel is None:
-        library.enforce()
-        result = op.run(library, scores, *own)
-        library.enforce()
-        return result
-    if keep is None or f"{kernel}_forward" not in _kernels():
+def compute(op: Op, arguments: Arguments, places: Any, last: bool = False) -> Any:
+    """As `host.compute`."""
+    result = _run(op, *_checked(op, arguments))
+    return result[-1] if last else result
+
+
+def _run(op: Op, library: Tensors, scores: Scores, own: Arguments, kernel: str | None) -> Any:
+    if kernel:
         return _kernels()[kernel](scores, *own)
-    result, kept = _kernels()[f"{kernel}_forward"](scores, *own)
-    keep += (_kernels()[f"{kernel}_backward"], scores._replace(x=None), own), kept
+    library.enforce()
+    result = op.run(library, scores, *own)
+    library.enforce()
     return result
+
+
+def begin(op: Op, arguments: Arguments) -> tuple[Any, Any, Tensor | None]:
+    """The result; and what `resume` takes, if the op's forward kernel leaves a state for its backward one."""
+    _, scores, own, kernel = call = _checked(op, arguments)
+    if not kernel or f"{kernel}_forward" not in _kernels():
+        return _run(op, *call), None, None
+    result, kept = _kernels()[f"{kernel}_forward"](scores, *own)
+    return result, (_kernels()[f"{kernel}_backward"], scores._replace(x=None), own), kept
 
 
 def resume(call: tuple[Any, ...], kept: Tensor | None, x: Tensor, dy: Tensor) -> Tensor:
