@@ -30,8 +30,6 @@ ROW_PIECE = 16384
 """Longer rows are split, so that a piece stays in the second-level cache between its passes."""
 COLUMN_PIECE = 4096
 """Longer columns are split, so that a block's panels stay small."""
-LONGEST_COLUMN = 2**18
-"""A kernel that cannot split takes fewer columns at a time instead, and gathers those longer than this."""
 LONGEST_STASH = 2**18
 """The most exponentials that a row keeps in scratch, where its output cannot hold them."""
 
@@ -66,7 +64,7 @@ def make_plan(
     across, lanes, group = outer[place], native, 1
     if layout != "rows":  # two registers of slices keep the arithmetic between passes from stalling
         lanes = min(2 * native, max(_power_within(across.size), native * (layout == "short")))
-        if not kernel.splits and n > COLUMN_PIECE:
+        if not kernel.splits and n > COLUMN_PIECE:  # fewer columns at a time keep the panel small
             lanes = min(lanes, _power_within(max(2, 4 * native * COLUMN_PIECE // n)))
         group = min(16 // itemsize if lanes >= native else UNROLL * native // lanes, _power_within(n))
     operands = []
@@ -96,7 +94,7 @@ def _layout(
     if n > kernel.longest_panel:
         return "rows", last
     if n > SHORT_VECTORS * native:
-        return "columns" if interleaved and (kernel.splits or n <= LONGEST_COLUMN) else "rows", last
+        return "columns" if interleaved else "rows", last
     widest = max(range(len(outer)), key=lambda place: outer[place].size)
     spare = -innermost.size % min(2 * native, _power_within(innermost.size))
     wasteful = (
