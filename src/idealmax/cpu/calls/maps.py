@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from idealmax.cpu.calls.gathering import launch_gathering
 from idealmax.cpu.calls.results import Array, like_x
 from idealmax.cpu.kernel import Kernel
 from idealmax.cpu.kernels import gradients
@@ -19,7 +20,7 @@ from idealmax.rules.scores import Scores
 
 def _map(kernel: type[Kernel], scores: Scores, *flags: str, **arrays: Array) -> Array:
     y = arrays["y"] = like_x(scores)
-    launch(kernel, scores, arrays, *flags)
+    launch_gathering(kernel, scores, arrays, *flags)
     return y
 
 
@@ -58,9 +59,11 @@ def grad_entmax15(scores: Scores, dy: Array) -> Array:
 def grad_logcumsumexp(scores: Scores, dy: Array) -> Array:
     dx = like_x(scores)
     shares = dx if scores.result == scores.work else np.empty_like(dx, named(scores.work))
-    launch(LogCumSumExp, scores._replace(result=scores.work), {"y": shares}, "shares")
+    launch_gathering(LogCumSumExp, scores._replace(result=scores.work), {"y": shares}, "shares")
     x, dy, y = (np.flip(array, scores.axes) for array in (shares, dy, dx))
-    launch(LogCumSumExpGradient, scores._replace(x=x, where=None, bias=None, masked=None), {"dy": dy, "y": y})
+    launch_gathering(
+        LogCumSumExpGradient, scores._replace(x=x, where=None, bias=None, masked=None), {"dy": dy, "y": y}
+    )
     return dx
 
 

@@ -6,6 +6,7 @@ from math import isqrt
 
 import numpy as np
 
+from idealmax.cpu.calls.gathering import launch_gathering
 from idealmax.cpu.calls.results import Array, along_axis, like_x, with_length
 from idealmax.cpu.kernels import segments
 from idealmax.cpu.launch import Arrays, launch
@@ -27,7 +28,7 @@ def _launch(
     # Each part merges all parts' tables, which should stay less work than its entries.
     parts = min(MOST_PARTS, len(ids) // LEAST_PART, isqrt(len(ids) // count)) & -2
     if x.size > len(ids) or not parts:
-        launch(kernel, scores, arrays, *flags, room=room)
+        launch_gathering(kernel, scores, arrays, *flags, room=room)
         return
     leading = (parts,) + (1,) * x.ndim
     tables = np.empty((parts, room), np.uint8)[:, 0].reshape(leading)

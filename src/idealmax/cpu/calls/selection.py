@@ -4,19 +4,25 @@ from __future__ import annotations
 
 import numpy as np
 
+from idealmax.cpu.calls.gathering import launch_gathering
 from idealmax.cpu.calls.losses import grad_cross_entropy
 from idealmax.cpu.calls.results import Array, with_length
 from idealmax.cpu.kernels.candidates import Candidates
 from idealmax.cpu.kernels.draw import table_bytes
 from idealmax.cpu.kernels.heap import Heap
-from idealmax.cpu.kernels.sample import SHORT, TOO_MANY_CANDIDATES, Sample
+from idealmax.cpu.kernels.sample import TOO_MANY_CANDIDATES, ManyDraws, Sample
 from idealmax.cpu.kernels.top_k import TopK, TopKByHeap
 from idealmax.cpu.launch import Arrays, launch
 from idealmax.rules.backend import LIKELY
+from idealmax.rules.numpy_types import named
 from idealmax.rules.scores import Scores
 
 MOST_PASSED = 2048
 """Up to this many entries in all of k passes over a slice, the passes are faster than a heap."""
+LONGEST_PASSED = 2048
+"""In a slice of up to this many bytes they are for any k: a pass costs less than an insertion."""
+FEW_DRAWS = 4
+"""Up to this many draws per slice, walking a short slice for each is faster than building a table."""
 MOST_CANDIDATE_BYTES = 2**20
 """Per column of the candidates' copy. A row with more is filtered where it lies, which is slower."""
 
@@ -24,10 +30,10 @@ MOST_CANDIDATE_BYTES = 2**20
 def _top_k(scores: Scores, k: int, log: bool, arrays: Arrays) -> Arrays:
     arrays |= {"values": with_length(scores, k), "indices": with_length(scores, k, "int64"), "k": np.array(k)}
     n, flags = scores.x.shape[scores.axes[0]], ("log",) * log
-    if k and (n <= SHORT or n * k <= MOST_PASSED):
+    if k and (n * named(scores.work).itemsize <= LONGEST_PASSED or n * k <= MOST_PASSED):
         launch(TopK, scores, arrays, *flags)
     elif k:
-        launch(TopKByHeap, scores, arrays, *flags, room=Heap.bytes_for(k))
+        launch_gathering(TopKByHeap, scores, arrays, *flags, room=Heap.bytes_for(k))
     return arrays
 
 
@@ -46,11 +52,13 @@ def grad_top_k(scores: Scores, dy: Array, log: bool) -> Array:
     g = np.where(keys > -np.inf, dy.astype(np.float64) * (1 if log else p), 0)
     total = g.sum(axis, keepdims=True)
     # The first entry's cross-entropy has that gradient, and its loss gives 1 − p there with all its digits.
-    first = chosen["indices"].take(0, axis) if k else np.array(0)
-    loss, dx = grad_cross_entropy(scores, -total.squeeze(axis), np.asarray(first), None, 0.0)
-    others = np.where(p > LIKELY, 0, g).sum(axis, keepdims=True)
-    at_likely = -np.expm1(-np.expand_dims(loss, axis).astype(np.float64)) * total - others
-    slope = np.where(keys > -np.inf, np.where(p > LIKELY, at_likely, g - p * total), p)
+    first, later = ((*[slice(None)] * axis, part) for part in (slice(1), slice(1, None)))
+    index = chosen["indices"][first].squeeze(axis) if k else np.array(0)
+    loss, dx = grad_cross_entropy(scores, -total.squeeze(axis), index, None, 0.0)
+    slope = np.where(keys > -np.inf, g - p * total, p)
+    others_share = -np.expm1(-np.expand_dims(loss, axis).astype(np.float64))
+    at_likely = others_share * total - g[later].sum(axis, keepdims=True)
+    np.copyto(slope[first], at_likely, where=p[first] > LIKELY)
     theta = np.divide(1, scale) if scores.reciprocal else scale
     np.put_along_axis(dx, chosen["indices"], np.where(slope == 0, 0, slope * theta), axis)
     return dx
@@ -70,12 +78,14 @@ def sample(
         arrays = {name: np.moveaxis(array, -1, axis) for name, array in arrays.items()}
     filters = {name: f for name, f in (("top_k", top_k), ("top_p", top_p), ("min_p", min_p)) if f is not None}
     arrays |= filters | {"draws": np.array(uniforms.shape[-1])}
-    table = table_bytes(n)
-    if filters and SHORT < n < 2**31:
+    kernel, table = Sample if uniforms.shape[-1] <= FEW_DRAWS else ManyDraws, table_bytes(n)
+    if filters and kernel.longest_panel < n < 2**31:
         capacity = min(n, MOST_CANDIDATE_BYTES // itemsize)
         sizes = {"capacity": np.array(capacity), "table_bytes": np.array(table)}
-        launch(Sample, scores, arrays | sizes, room=table + Candidates.bytes_for(capacity, itemsize))
+        launch_gathering(
+            kernel, scores, arrays | sizes, room=table + Candidates.bytes_for(capacity, itemsize)
+        )
         if capacity == n or drawn.min() != TOO_MANY_CANDIDATES:
             return drawn
-    launch(Sample, scores, arrays, room=table)
+    launch_gathering(kernel, scores, arrays, room=table)
     return drawn

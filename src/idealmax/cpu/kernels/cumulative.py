@@ -5,11 +5,10 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from idealmax.cpu.exp import Shift
-from idealmax.cpu.floats import FLOATS
 from idealmax.cpu.kernel import Kernel
 from idealmax.cpu.log import rough_log1p_ratio
 from idealmax.cpu.pairs import INF, Pair, product
-from idealmax.cpu.simd import Value, Variable, either, fma, mapped, maximum, minimum, repeat, select, when
+from idealmax.cpu.simd import Value, Variable, either, fma, mapped, maximum, minimum, select, when
 from idealmax.cpu.theta import Theta
 from idealmax.cpu.tiles.tile import Cursor, Tile
 from idealmax.rules.backend import LIKELY
@@ -36,6 +35,7 @@ class Prefixes(NamedTuple):
 class Scan(Kernel):
     splits = False
     one_row = True
+    longest_panel = 2**15  # beyond, a panel has too few columns to beat gathering one
 
     def reduce(self, tile: Tile, theta: Theta) -> None:
         """All is done in `write`."""
@@ -58,7 +58,9 @@ class LogCumSumExp(Scan):
             rises, prefixes = (x > before.peak).any(), Variable(Prefixes(dead, zero, zero, zero))
             with when(~rises):
                 e = before.shift.exp(x)
-                prefixes.set(Prefixes(before.peak, e, before.top, _add_up(at, carry, before, e)))
+                rest, last = _add_up(at, before.rest, at.running(Value.__add__, e, zero))
+                carry.set(before._replace(rest=last))
+                prefixes.set(Prefixes(before.peak, e, before.top, rest))
             with when(rises):
                 prefixes.set(self._rise(at, theta, carry, x))
             at.store("y", self._finish(theta, prefixes.get()))
@@ -74,32 +76,25 @@ class LogCumSumExp(Scan):
     def _rise(self, at: Cursor, theta: Theta, carry: Variable[Carry], x: Value) -> Prefixes:
         """Take in entries among which is a new peak.
 
-        They share a shift only while their running peaks are close, as nearly always all are.
+        Each stands under the shift of its own running peak, so that a row may rise as steeply as it likes.
         """
-        zero, dead = x.full(0), x.full(-INF)
-        peaks = maximum(at.running(maximum, maximum(x, dead), dead), carry.get().peak)
-        progress = Variable((Prefixes(peaks, zero, zero, zero), zero == 0))
-        for _ in repeat(lambda: progress.get()[1].any()):
-            (done, waiting), before = progress.get(), carry.get()
-            lowest = at.earliest(peaks, waiting)
-            rise = theta.stretched(peaks - lowest) * theta.k.hi
-            now = waiting & ((peaks == lowest) | (rise < FLOATS[self.kind].lift // 2))
-            peak = maximum(at.latest(peaks, now), before.peak)
-            shift = self.shift(theta, peak)
-            factor, power = shift.conversion(before.shift)
-            e, old_top = shift.exp(select(now, x, dead)), shift.exp(before.peak)
-            tops = maximum(at.running(maximum, maximum(e, zero), zero), old_top)
-            after = Carry(peak, shift, at.last(tops), before.rest.times(factor).scaled(power))
-            rest = _add_up(at, carry, after, minimum(at.previous(tops, old_top), e))
-            progress.set((either(now, Prefixes(peaks, e, tops, rest), done), waiting & ~now))
-        return progress.get()[0]
+        zero, dead, before = x.full(0), x.full(-INF), carry.get()
+        peaks = maximum(at.running(maximum, maximum(x, dead), dead), before.peak)
+        shift, earlier_peaks = self.shift(theta, peaks), at.previous(peaks, before.peak)
+        e, earlier_top = shift.exp(x), shift.exp(earlier_peaks)
+        top = maximum(e, earlier_top)
+        # Each entry converts the rest so far to its shift, and adds the lower of itself and the earlier peak.
+        step, power = shift.conversion(self.shift(theta, earlier_peaks))
+        added = at.running(_compose, (step.hi * power, minimum(earlier_top, e)), (zero.full(1), zero))[1]
+        factor, power = shift.conversion(before.shift)
+        rest, last = _add_up(at, before.rest.times(factor).scaled(power), added)
+        carry.set(Carry(at.last(peaks), self.shift(theta, at.last(peaks)), at.last(top), last))
+        return Prefixes(peaks, e, top, rest)
 
 
-def _add_up(at: Cursor, carry: Variable[Carry], state: Carry, terms: Value) -> Value:
-    """Carry `state` on with `terms` in its rest, and return the rest at each entry."""
-    added = at.running(Value.__add__, terms, terms.full(0))
-    carry.set(state._replace(rest=state.rest.plus(at.last(added)).normalised()))
-    return state.rest.hi + (state.rest.lo + added)
+def _add_up(at: Cursor, carried: Pair, added: Value) -> tuple[Value, Pair]:
+    """The rest at each entry, and that at the last one with its low part."""
+    return carried.hi + (carried.lo + added), at.last(carried).plus(at.last(added)).normalised()
 
 
 class LogCumSumExpGradient(Scan):

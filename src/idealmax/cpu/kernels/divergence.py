@@ -11,7 +11,7 @@ from idealmax.cpu.kernels.weights import others_share, weighted_gap
 from idealmax.cpu.pairs import INF, Pair
 from idealmax.cpu.passes import Mass, exponentials, find_peak, gaps, probabilities
 from idealmax.cpu.reducers import Max, Spoilage, Sum, SumBesideTop, Together
-from idealmax.cpu.simd import Value, constant, maximum, rarely, select
+from idealmax.cpu.simd import Value, constant, fma, maximum, rarely, select
 from idealmax.cpu.theta import Theta
 from idealmax.cpu.tiles.tile import UNROLL, Cursor, Fetch, Tile
 from idealmax.cpu.variant import Role
@@ -80,7 +80,7 @@ class Comparison(TwoInputs):
     def reducer(self) -> Together:
         raise NotImplementedError
 
-    def terms(self, at: Cursor, ours: Shift, theirs: Shift, origins: Origins) -> tuple[Value, ...]:
+    def terms(self, at: Cursor, ours: Shift, theirs: Shift) -> tuple[Value, ...]:
         raise NotImplementedError
 
     @property
@@ -103,7 +103,7 @@ class Comparison(TwoInputs):
 
         def step(at: Cursor) -> tuple[Value, ...]:
             at.prefetch()
-            return self.terms(at, ours, theirs, origins)
+            return self.terms(at, ours, theirs)
 
         return State(origins, tile.fold(self.reducer(), step))
 
@@ -115,18 +115,19 @@ class Comparison(TwoInputs):
         other = at(theirs.theta).orient(at("other"))
         return gaps(at, ours) * _SHRINK - weighted_gap(at(theirs), constant(_SHRINK, self.kind), other)
 
-    def moment(self, at: Cursor, e: Value, ours: Shift, theirs: Shift, origins: Origins) -> Value:
+    def moment(self, at: Cursor, e: Value, ours: Shift, theirs: Shift) -> Value:
         """The ratio times the exponential without its lift. It is not finite where the divergence is not."""
         x, other = (at(ours.theta).orient(at(stream)) for stream in self.streams)
-        possible, ratio = gaps(at, ours) > -INF, self.ratio(at, ours, theirs)
-        term = select(possible, e * (ratio * 2.0 ** -FLOATS[self.kind].lift), 0)
+        gap, other_gap = gaps(at, ours), gaps(at, theirs, stream="other")
+        unlift = 2.0 ** -FLOATS[self.kind].lift
+        term = select(gap > -INF, e * fma(gap, _SHRINK * unlift, other_gap * -(_SHRINK * unlift)), 0)
 
-        def at_limits() -> Value:
-            outdone = possible & (at(origins.other_peak) == INF) & (other < INF)
-            return select(outdone, INF, term)
+        def carefully() -> Value:
+            """A live entry may have no probability; it still must not be dead in `other` alone."""
+            term = select(gap > -INF, e * (self.ratio(at, ours, theirs) * unlift), 0)
+            return select((x > -INF) & (other == -INF), INF, term)
 
-        term = rarely((origins.other_peak == INF).any(), at_limits, term)
-        return select((x > -INF) & (other == -INF), INF, term)
+        return rarely(((x > -INF) & (abs(other_gap) == INF)).any(), carefully, term)
 
     def mean_ratio(self, p: Mass, moment: Pair) -> Value:
         """`Σ p·ratio`, or +inf where the divergence is infinite."""
@@ -140,9 +141,9 @@ class Divergence(Comparison):
     def reducer(self) -> Together:
         return Together(self.sum, self.sum, self.sum)
 
-    def terms(self, at: Cursor, ours: Shift, theirs: Shift, origins: Origins) -> tuple[Value, ...]:
+    def terms(self, at: Cursor, ours: Shift, theirs: Shift) -> tuple[Value, ...]:
         e = exponentials(at, ours)
-        return e, exponentials(at, theirs, "other"), self.moment(at, e, ours, theirs, origins)
+        return e, exponentials(at, theirs, "other"), self.moment(at, e, ours, theirs)
 
     def conclude(self, tile: Tile, theta: Theta, state: State) -> None:
         origins, (total, other_total, moment) = state
@@ -163,14 +164,15 @@ class DivergenceGradient(Comparison):
     def reducer(self) -> Together:
         return Together(self.sum, self.sum, Spoilage())
 
-    def terms(self, at: Cursor, ours: Shift, theirs: Shift, origins: Origins) -> tuple[Value, ...]:
+    def terms(self, at: Cursor, ours: Shift, theirs: Shift) -> tuple[Value, ...]:
         e = exponentials(at, ours)
-        return e, self.moment(at, e, ours, theirs, origins), Spoilage.term(at("other"))
+        return e, self.moment(at, e, ours, theirs), Spoilage.term(at("other"))
 
     def write(self, tile: Tile, theta: Theta, state: State, own: None) -> None:
         origins, (total, moment, spoilage) = state
         mass, (ours, theirs) = Mass(origins.x_peak, total, None), self.shifts(theta, origins)
-        mean, spoilage = self.mean_ratio(mass, moment), spoilage + mass.spoilage()
+        outdone = (origins.other_peak == INF) & (theirs.peak < INF)  # q is then 0 at x's peak
+        mean, spoilage = select(outdone, INF, self.mean_ratio(mass, moment)), spoilage + mass.spoilage()
         softmax, seed = probabilities(self, theta, mass, None), tile.take("seed", self.kind)
 
         def step(at: Cursor) -> Value:
@@ -187,7 +189,7 @@ class OtherGradient(Comparison):
     def reducer(self) -> Together:
         return Together(SumBesideTop(self.sum), SumBesideTop(self.sum))
 
-    def terms(self, at: Cursor, ours: Shift, theirs: Shift, origins: Origins) -> tuple[Value, ...]:
+    def terms(self, at: Cursor, ours: Shift, theirs: Shift) -> tuple[Value, ...]:
         return exponentials(at, ours), exponentials(at, theirs, "other")
 
     def write(self, tile: Tile, theta: Theta, state: State, own: None) -> None:

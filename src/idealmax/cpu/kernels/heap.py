@@ -83,28 +83,40 @@ def highest(tile: Rows, theta: Theta, k: Value, room: Pointer) -> Heap:
     heap, keys = Heap(room, kind), stack(lanes * tile.zero.itemsize)
     for position in loop(1, k + 1):  # the row's first k entries will replace these
         heap[position] = Entry(constant(-INF, kind), tile.n)
-    floor = _below_last(tile, theta, k)
-    threshold = Variable(floor)
+    floor = Variable(_below(tile, theta, tile.n - k, k))
+    threshold, next_look = Variable(floor.get()), Variable(4 * k)
     for at in tile.scan(lanes):
         key = at.padded(at(theta).orient(at("x")), tile.zero.full(-INF).widen(lanes))
         contends = key > threshold.get()
         with when(contends.any() | (at.first < k), likely=False):
+            with when((contends.flags().apply("ctpop") > lanes // 2) & (at.first >= next_look.get())):
+                floor.set(_look_ahead(tile, theta, at.first, k, floor.get()))
+                next_look.set(at.first + k)
             keys.store(key)
-            flags = Variable((contends | at.before(k)).flags())
+            flags = Variable(((contends & (key > floor.get())) | at.before(k)).flags())
             for _ in repeat(lambda: flags.get() != 0):  # noqa: B023
                 lane = flags.get().lowest_bit()
                 flags.set(flags.get() & (flags.get() - 1))
                 entry = Entry((keys + lane * key.itemsize).load(kind), at.first + lane)
                 with when(entry.outranks(heap[1])):
                     heap.replace_lowest(entry, k)
-            threshold.set(maximum(heap[1].key, floor))
+            threshold.set(maximum(heap[1].key, floor.get()))
     return heap
 
 
-def _below_last(tile: Rows, theta: Theta, k: Value) -> Value:
-    """A key below the last k. Without it, every entry of an ascending row would pass through the heap."""
+def _look_ahead(tile: Rows, theta: Theta, first: Value, k: Value, floor: Value) -> Value:
+    """A higher floor for a row that rises from `first` on, from the entries at doubling distances."""
+    search = Variable((k, floor))
+    for _ in repeat(lambda: first + search.get()[0] + k <= tile.n):
+        distance, best = search.get()
+        search.set((2 * distance, maximum(_below(tile, theta, first + distance, k), best)))
+    return search.get()[1]
+
+
+def _below(tile: Rows, theta: Theta, start: Value, k: Value) -> Value:
+    """A key below k entries from `start` on. Without it, all of a rising row would pass through the heap."""
     lowest = Variable(tile.zero.full(INF))
-    for at in tile.scan(start=tile.n - k):
+    for at in tile.scan(start=start, stop=start + k):
         lowest.set(Min().merge(theta.orient(at("x")), lowest.get()))
     floats = FLOATS[tile.zero.kind]
     key = minimum(Min().across(lowest.get()), floats.largest)

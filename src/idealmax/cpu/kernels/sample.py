@@ -19,7 +19,7 @@ from idealmax.cpu.theta import Theta
 from idealmax.cpu.tiles.tile import Cursor, Tile
 from idealmax.cpu.variant import Role
 
-SHORT = 32
+SHORT = 128
 """Slices up to this long are sampled a lane each."""
 HOPEFUL = 16
 """top_p first tries the candidates that would do if only one in this many entries shared the tail."""
@@ -133,6 +133,12 @@ class Sample(Kernel):
                 (select(enough.lane(0) | (sharers == tile.n), 0, minimum(4 * sharers + 64, tile.n)), count)
             )
         return attempt.get()[1]
+
+
+class ManyDraws(Sample):
+    """In lanes each draw walks its whole slice, so rows take over sooner."""
+
+    longest_panel = SHORT // 4
 
 
 def _key_with_less(shift: Shift, ratio: Value) -> Value:

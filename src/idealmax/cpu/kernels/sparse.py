@@ -20,6 +20,7 @@ class Sparsemax(Kernel):
     """
 
     splits = False
+    longest_panel = 2**17  # beyond, even two columns at a time would take too much scratch
     radius = 1.0
 
     def terms(self, excess: Value) -> tuple[Value, Value]:

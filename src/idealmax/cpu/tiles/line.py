@@ -93,11 +93,5 @@ class LineCursor(Cursor):
             value, distance = combine(self.previous(value, neutral, distance), value), 2 * distance
         return value
 
-    def earliest(self, value: Value, among: Value) -> Value:
-        return value.lane(among.flags().lowest_bit()).widen(self.lanes)
-
-    def latest(self, value: Value, among: Value) -> Value:
-        return value.lane(among.flags().highest_bit()).widen(self.lanes)
-
     def last(self, value: T) -> T:
         return mapped(lambda vector: vector.shuffle([self.lanes - 1] * self.lanes), value)
