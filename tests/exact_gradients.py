@@ -1,4 +1,4 @@
-"""The family's textbook formulas in 400-digit decimals, their gradients by differences, and hard cases."""
+"""The family's textbook formulas in long decimals, their gradients by differences, and hard cases."""
 
 from decimal import Decimal, localcontext
 from functools import cache
@@ -33,13 +33,6 @@ def kl(s, t):
     return dot(p_of(s), [a - b for a, b in zip(log_p(s), log_p(t), strict=True)])
 
 
-def entmax(s):
-    """Of two entries that both have probability."""
-    gap = (s[0] - s[1]) / 2
-    low = (-gap + (2 - gap * gap).sqrt()) / 2
-    return [(low + gap) ** 2, low**2]
-
-
 class Case(NamedTuple):
     """`formula(scores, second)` is `Σ second·result`, or a loss against `second`."""
 
@@ -54,7 +47,7 @@ class Case(NamedTuple):
         """The formula's value and gradient, at the inputs as `dtype` rounds them."""
         return _exact(self, dtype)
 
-    def scalar(self, x, second, ids=None):
+    def scalar(self, x, second):
         """The same formula by idealmax, for any library's arrays."""
         name, options = self.function, dict(self.settings) | self.options
         if name == "kl_divergence":
@@ -118,7 +111,6 @@ LIKELY = {
     "softmax, every dy": Case("softmax", X, (3.0, -1.0, 0.5), _softmax, 0.7),
     "log_softmax": Case("log_softmax", (20.0, 0.0), (1.0, 0.0), _log_softmax),
     "log_softmax, small dy": Case("log_softmax", X, UNEVEN, _log_softmax, 0.9),
-    "entmax15": Case("entmax15", (1.9999, 0.0), (1.0, 0.0), lambda s, dy: dot(dy, entmax(s))),
     "segment_softmax": Case("segment_softmax", X, (3.0, -1.0, 0.5), _softmax),
     "segment_log_softmax": Case("segment_log_softmax", X, UNEVEN, _log_softmax),
     "top_k": Case("top_k", X, (3.0, -1.0, 0.0), _softmax),

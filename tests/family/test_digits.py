@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import reference
 from exact_gradients import LIKELY, assert_digits, overflowing
 
 import idealmax
@@ -66,7 +67,7 @@ class Spread:
         return np.moveaxis(dx, self.axis, -1)[:, self.places]
 
 
-@pytest.mark.parametrize("name", [name for name in LIKELY if name != "entmax15"])
+@pytest.mark.parametrize("name", LIKELY)
 def test_a_likely_entry_keeps_its_digits(name, setting):
     case, dtype = LIKELY[name], setting[0]
     assert_digits(Spread(case, *setting).gradient(), case.exact(dtype)[1], dtype)
@@ -98,3 +99,34 @@ def test_kl_gradient_where_the_other_peak_is_dead(setting):
     x, y = np.array([0, 1, -np.inf], setting[0]), np.array([-1e6, -1e6 + 0.3, 0], setting[0])
     slope = (1 - (float(y[1]) - float(y[0]))) / (2 + 2 * np.cosh(1))
     assert_digits(grad.kl_divergence(1, x, y), np.array([-slope, slope, 0]), setting[0])
+
+
+def through_log(g, p):
+    """`Σ g[j]·∂logp[j]/∂x`, and the sum of those terms' magnitudes, with no subtraction but of one term."""
+
+    def others(terms):
+        before = np.cumsum(np.pad(terms, ((0, 0), (1, 0))), -1)[:, :-1]
+        return before + np.cumsum(np.pad(terms, ((0, 0), (0, 1)))[:, ::-1], -1)[:, -2::-1]
+
+    return g * others(p) - p * others(g), abs(g) * others(p) + p * others(abs(g))
+
+
+@pytest.mark.parametrize("name", ["softmax", "log_softmax", "segment_softmax", "segment_log_softmax", "loss"])
+def test_every_entry_is_within_the_bound(name, setting):
+    """Leads from none to near certainty, with a `dy` that is dense, or large at the leader alone."""
+    (dtype, n, axis), rng = setting, np.random.default_rng(0)
+    x, dy = rng.standard_normal((2, 12, n := max(n, 7))).astype(dtype)
+    x[:, 3] = np.log(n) + np.repeat([-9, 0.5, 1, 1.5, 8, 25], 2)
+    dy[1::2] *= np.where(np.arange(n) == 3, 1, 1e-15)
+    p = reference.softmax(x)
+    laid_x, laid_dy = (np.ascontiguousarray(np.moveaxis(a, -1, axis)) for a in (x, dy))
+    if name == "loss":
+        dx, dy = grad.cross_entropy(laid_x, abs(laid_dy), axis, reduction="sum")[1], -abs(dy)
+    elif name.startswith("segment"):
+        dx = getattr(grad, name)(laid_dy, laid_x, np.ones(n, int), axis)
+    else:
+        dx = getattr(grad, name)(laid_dy, getattr(idealmax, name)(laid_x, axis), axis)
+    exact, size = through_log(reference.widen(dy) * (1 if "lo" in name else p), p)
+    if name == "log_softmax":  # rounding y has already moved exp(y) by so much
+        size = size * np.maximum(1, -np.log(np.minimum(p, 1 - p + 1e-11)) / 16)
+    assert (abs(np.moveaxis(dx, axis, -1) - exact) <= 32 * np.finfo(dtype).eps * size).all()

@@ -90,8 +90,9 @@ def test_edges_of_the_maps():
     x = jnp.array([[25, 2, -inf], [-inf, -inf, -inf], [1, nan, -inf], [-3, inf, 4]])
     dy = jnp.array([[1, 0, nan]] * 2 + [[1, 0, 0]] * 2)
     tiny = 1.026187963e-10
-    for function in (idealmax.softmax, idealmax.log_softmax):
-        close(jax.vjp(function, x)[1](dy)[0], [[tiny, -tiny, 0], [0] * 3, [nan] * 3, [0] * 3])
+    # An entry beside +inf is live, so its log-probability has a gradient, as in `log_prob`.
+    for function, beside_inf in ((idealmax.softmax, [0, 0, 0]), (idealmax.log_softmax, [1, -1, 0])):
+        close(jax.vjp(function, x)[1](dy)[0], [[tiny, -tiny, 0], [0] * 3, [nan] * 3, beside_inf])
     close(jax.grad(lambda x: idealmax.softmax(x, temperature=0.0)[0])(x[0]), 0)
 
 

@@ -9,7 +9,7 @@ from exact_gradients import LIKELY, assert_digits, overflowing
 import idealmax
 
 pytestmark = pytest.mark.usefixtures("quick_compiler")
-CASES = {name: case for name, case in LIKELY.items() if name != "entmax15"} | overflowing("float32")
+CASES = LIKELY | overflowing("float32")
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -20,7 +20,7 @@ def portable(monkeypatch):
     from idealmax.arrays import torch as tensors
     from idealmax.arrays.torch import device, host
 
-    monkeypatch.setattr(tensors, "_is_simple", lambda x: False)
+    monkeypatch.setattr(tensors, "_is_simple", lambda *_: False)
 
     def core(name, x, axis, options=(None,) * 5, flag=False):
         return device.core(name, x, axis, Options(*options), flag)

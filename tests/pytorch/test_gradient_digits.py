@@ -36,7 +36,7 @@ ROUTES = {
     "forward mode": lambda function, x: torch.func.jacfwd(function)(x),
 }
 each_route = pytest.mark.parametrize("route", ROUTES.values(), ids=ROUTES)
-CASES = {name: case for name, case in LIKELY.items() if name != "entmax15"} | overflowing("float32")
+CASES = LIKELY | overflowing("float32")
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -6,6 +6,7 @@ from math import nan
 
 from idealmax.portable.rows import Rows
 from idealmax.portable.space import quiet
+from idealmax.rules.backend import LIKELY
 from idealmax.rules.scores import Array, Scores
 
 
@@ -52,8 +53,9 @@ def grad_log_softmax(scores: Scores, dy: Array, from_result: bool = True) -> Arr
 def grad_jacobian(scores: Scores) -> Array:
     rows, y, spoiled = _forward(scores)
     xp, index = rows.xp, rows.space.arange(rows.n)
-    identity = rows.space.cast(index[:, None] == index[None, :])
-    flat = xp.reshape(y[..., None, :] * rows.centred(identity, y[..., None, :]), (*rows.shape, rows.n**2))
+    complement = xp.where(y > LIKELY, rows.sum(xp.where(y > LIKELY, 0.0, y)), 1 - y)
+    factors = xp.where(index[:, None] == index[None, :], complement[..., None, :], 0 - y[..., None, :])
+    flat = xp.reshape(y[..., :, None] * factors, (*rows.shape, rows.n**2))
     flat = xp.where(spoiled, nan, rows.times_theta(flat))
     return rows.space.result(flat, scores.result, (*rows.shape, rows.n, rows.n))
 

@@ -23,9 +23,9 @@ def snapshot(name: str, arguments: Any) -> list[Any]:
     """Copies of arrays and lists, since autograd notices a change only in a tensor. Masks join `where`."""
     values, masks = list(arguments), []
     for at, value in enumerate(arguments):
-        if value is None or isinstance(value, _SAFE) or (word := NAMES[name][at]) == "uniforms":
+        if value is None or isinstance(value, _SAFE):
             continue
-        if word not in _EXCLUDING:
+        if (word := NAMES[name][at]) not in _EXCLUDING:
             refuse_mask(word, value)
         elif np.ma.is_masked(value):
             masks.append(value.mask)
