@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from idealmax.cpu import runtime
+from idealmax.cpu.calls.gathering import launch_gathering
 from idealmax.cpu.calls.results import finished, like_x, per_slice, with_length
 from idealmax.cpu.front.recipe import Fit, Source, Step, X
 from idealmax.cpu.kernel import Kernel
-from idealmax.cpu.launch import launch
 from idealmax.cpu.signature import UNLIMITED, signature_for
 from idealmax.rules.numpy_types import name_of, named
 from idealmax.rules.scores import Scores
@@ -72,7 +72,7 @@ class Declared:
                 out = _out(operand, own)
                 array = arrays[name] = _allocate(scores, operand, count) if out is None else out
                 results.append((array, operand.fit))
-        launch(kernel, scores, arrays, *flags)
+        launch_gathering(kernel, scores, arrays, *flags)
         returned = [array if fit is Fit.ENTRIES else finished(array) for array, fit in results]
         return returned[0] if len(returned) == 1 else tuple(returned)
 

@@ -20,8 +20,6 @@ ROW_PIECE = 16384
 """Longer rows are split, so that a piece stays in the second-level cache between its passes."""
 COLUMN_PIECE = 4096
 """Longer columns are split, so that a block's panels stay small."""
-LONGEST_COLUMN = 2**18
-"""A kernel that cannot split takes fewer columns at a time instead, and gathers those longer than this."""
 LONGEST_STASH = 2**18
 """The most exponentials that a row keeps in scratch, where its output cannot hold them."""
 
@@ -88,8 +86,7 @@ def _layout(
     step = abs(strides.lane(0))
     interleaved = (size > 1) & (step > 0) & (step < abs(along.innermost.strides.lane(0)))
     in_panels = n <= traits.longest_panel
-    columns = in_panels & interleaved & ((traits.splits != 0) | (n <= LONGEST_COLUMN))
-    chosen = Variable((select(columns, word(COLUMNS), ROWS), last))
+    chosen = Variable((select(in_panels & interleaved, word(COLUMNS), ROWS), last))
     with when(in_panels & (n <= SHORT_VECTORS * native)):
         widest = Variable(word(0))
         for place in loop(1, outer.rank):

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from idealmax.cpu.calls.gathering import launch_gathering
 from idealmax.cpu.calls.results import Array, like_x
 from idealmax.cpu.declared import Declared, Given, Launch, New
 from idealmax.cpu.front.recipe import Fit
@@ -21,7 +22,8 @@ from idealmax.rules.scores import Scores
 
 
 def _like_x(kernel: type[Kernel], one_axis: bool = False) -> Declared:
-    return Declared(lambda: Launch(kernel, {"y": New(Fit.ENTRIES)}, one_axis=one_axis))
+    most = int(kernel.longest_panel)  # longer slices may need `launch_gathering`
+    return Declared(lambda: Launch(kernel, {"y": New(Fit.ENTRIES)}, one_axis=one_axis, most=most))
 
 
 def _from_result(kernel: type[Kernel], dy: Array) -> Launch:
@@ -52,9 +54,11 @@ def grad_logsumexp(dy: Array) -> Launch:
 def grad_logcumsumexp(scores: Scores, dy: Array) -> Array:
     dx = like_x(scores)
     shares = dx if scores.result == scores.work else np.empty_like(dx, named(scores.work))
-    launch(LogCumSumExp, scores._replace(result=scores.work), {"y": shares}, "shares")
+    launch_gathering(LogCumSumExp, scores._replace(result=scores.work), {"y": shares}, "shares")
     x, dy, y = (np.flip(array, scores.axes) for array in (shares, dy, dx))
-    launch(LogCumSumExpGradient, scores._replace(x=x, where=None, bias=None, masked=None), {"dy": dy, "y": y})
+    launch_gathering(
+        LogCumSumExpGradient, scores._replace(x=x, where=None, bias=None, masked=None), {"dy": dy, "y": y}
+    )
     return dx
 
 
