@@ -22,7 +22,7 @@ _ENDING_SIGNALS = ("SIGTERM", "SIGHUP", "SIGQUIT", "SIGXCPU", "SIGBREAK")  # no 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command and return its exit status: 0, 1 for a failed audit, or 2 for an error."""
     if argv is None:
-        # The process is ours. Searching Numba's objects for cycles would be a quarter of a short run.
+        # The process is ours, and searching its modules' objects for cycles would only slow a short run.
         gc.set_threshold(200_000)
         atexit.register(gc.freeze)
     stdout_is_closed = sys.stdout is None

@@ -39,10 +39,8 @@ def write(key: str, code: bytes) -> None:
     """Racing processes write the same bytes, and a reader that finds half a file compiles for itself."""
     with suppress(*_UNUSABLE):
         path = _path(key)
-        for folder in (path.parent.parent, path.parent):
-            folder.mkdir(
-                0o700, parents=True, exist_ok=True
-            )  # whoever can write here can run code as the user
+        for folder in (path.parent.parent, path.parent):  # whoever can write there can run code as the user
+            folder.mkdir(0o700, parents=True, exist_ok=True)
         path.write_bytes(_checksum(key, code) + code)
         _prune(path.parent)
 
