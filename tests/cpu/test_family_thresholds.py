@@ -126,3 +126,11 @@ def test_the_sparse_functions_on_long_flat_rows(both, name):
 def test_an_infinite_dy_at_a_dead_entry_does_not_spoil_the_others(n):
     y, dy = idealmax.softmax(rows(n)[5]), rows(n)[0]
     np.testing.assert_array_equal(grad.softmax(np.where(y == 0, np.inf, dy), y), grad.softmax(dy, y))
+
+
+@pytest.mark.parametrize("n", [4097, 8193, 40_000, 2**17])
+def test_long_columns_stay_in_panels(n, variants_of):
+    x = np.random.default_rng(0).standard_normal((n, 19), np.float32)
+    wanted = idealmax.sparsemax(np.ascontiguousarray(x.T)).T
+    np.testing.assert_allclose(idealmax.sparsemax(x, axis=0), wanted, rtol=0, atol=1e-6)
+    assert [variant.layout for variant in variants_of(lambda: idealmax.sparsemax(x, axis=0))] == ["columns"]

@@ -17,8 +17,8 @@ from idealmax.core.op import OWN, THETA, Arguments
 from idealmax.core.scores import Scores
 from idealmax.cpu import runtime
 from idealmax.cpu.front.recipe import Fit, Source, Step, X
+from idealmax.cpu.gathering import launch_gathering
 from idealmax.cpu.kernel import Kernel
-from idealmax.cpu.launch import launch
 from idealmax.cpu.results import finished, like_x, per_slice, with_length
 from idealmax.cpu.signature import UNLIMITED, signature_for
 
@@ -75,7 +75,7 @@ class Declared:
                 out = _out(operand, own)
                 array = arrays[name] = _allocate(scores, operand, count) if out is None else out
                 results.append((array, operand.fit))
-        launch(kernel, scores, arrays, *flags)
+        launch_gathering(kernel, scores, arrays, *flags)
         returned = [array if fit is Fit.ENTRIES else finished(array) for array, fit in results]
         return returned[0] if len(returned) == 1 else tuple(returned)
 

@@ -15,6 +15,7 @@ from idealmax.adapters.dispatch import apply
 from idealmax.adapters.numpy import FRONTS
 from idealmax.core import arguments as checks
 from idealmax.core.axes import LAST, UNSET, Axis, along, per_slice_shape
+from idealmax.core.backend import LIKELY
 from idealmax.core.chunks import Chunk, Summary, state_of
 from idealmax.core.library import Call
 from idealmax.core.likely import centred
@@ -200,8 +201,9 @@ class Jacobian(Op):
     def formula(self, scores: Scores) -> Array:
         rows, y, has_nan = _forward(scores)
         xp, index = rows.xp, rows.space.arange(rows.n)
-        identity = rows.space.cast(index[:, None] == index[None, :])
-        flat = xp.reshape(y[..., None, :] * rows.centred(identity, y[..., None, :]), (*rows.shape, rows.n**2))
+        complement = xp.where(y > LIKELY, rows.sum(xp.where(y > LIKELY, 0.0, y)), 1 - y)
+        factors = xp.where(index[:, None] == index[None, :], complement[..., None, :], 0 - y[..., None, :])
+        flat = xp.reshape(y[..., :, None] * factors, (*rows.shape, rows.n**2))
         flat = xp.where(has_nan, nan, rows.times_theta(flat))
         return rows.space.result(flat, scores.result, (*rows.shape, rows.n, rows.n))
 

@@ -12,6 +12,7 @@ from idealmax.core.numpy_types import named
 from idealmax.core.scores import Scores
 from idealmax.cpu.declared import Declared, Given, Launch, New
 from idealmax.cpu.front.recipe import Fit
+from idealmax.cpu.gathering import launch_gathering
 from idealmax.cpu.kernel import Kernel
 from idealmax.cpu.kernels import gradients
 from idealmax.cpu.kernels.cumulative import LogCumSumExp, LogCumSumExpGradient
@@ -21,7 +22,8 @@ from idealmax.cpu.results import Array, like_x
 
 
 def _like_x(kernel: type[Kernel], one_axis: bool = False) -> Declared:
-    return Declared(lambda: Launch(kernel, {"y": New(Fit.ENTRIES)}, one_axis=one_axis))
+    most = int(kernel.longest_panel)  # longer slices may need `launch_gathering`
+    return Declared(lambda: Launch(kernel, {"y": New(Fit.ENTRIES)}, one_axis=one_axis, most=most))
 
 
 def _from_result(kernel: type[Kernel], dy: Array) -> Launch:
@@ -57,9 +59,11 @@ def grad_logsumexp(dy: Array, keepdims: bool) -> Launch:
 def grad_logcumsumexp(scores: Scores, dy: Array) -> Array:
     dx = like_x(scores)
     shares = dx if scores.result == scores.work else np.empty_like(dx, named(scores.work))
-    launch(LogCumSumExp, scores._replace(result=scores.work), {"y": shares}, "shares")
+    launch_gathering(LogCumSumExp, scores._replace(result=scores.work), {"y": shares}, "shares")
     x, dy, y = (np.flip(array, scores.axes) for array in (shares, dy, dx))
-    launch(LogCumSumExpGradient, scores._replace(x=x, where=None, bias=None, masked=None), {"dy": dy, "y": y})
+    launch_gathering(
+        LogCumSumExpGradient, scores._replace(x=x, where=None, bias=None, masked=None), {"dy": dy, "y": y}
+    )
     return dx
 
 
