@@ -74,7 +74,7 @@ class _Own(NamedTuple):
     def soft(self) -> bool:
         """Whether the target holds probabilities."""
         dtype = (self.target if hasattr(self.target, "dtype") else np.asarray(self.target)).dtype
-        return dtype.kind not in "iub" if isinstance(dtype, np.dtype) else "float" in str(dtype)
+        return dtype.kind not in "iub" if hasattr(dtype, "kind") else "float" in str(dtype)
 
 
 class CrossEntropy(Op):
