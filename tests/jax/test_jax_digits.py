@@ -9,7 +9,17 @@ from exact_gradients import LIKELY, assert_digits, overflowing
 import idealmax
 
 pytestmark = pytest.mark.usefixtures("quick_compiler")
-CASES = LIKELY | overflowing("float32")
+# Each case is a program to compile, so those that take the same operations as another are left out.
+REPEATS = (
+    "softmax",
+    "log_softmax",
+    "top_k",
+    "kl_divergence",
+    "smoothing",
+    "smoothing, low target",
+    "kl, a large sum",
+)
+CASES = {name: case for name, case in (LIKELY | overflowing("float32")).items() if name not in REPEATS}
 
 
 @pytest.mark.parametrize("name", CASES)

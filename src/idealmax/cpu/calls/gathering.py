@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -41,7 +42,8 @@ def launch_gathering(kernel: type[Kernel], scores: Scores, more: Arrays, *flags:
     options = {name: getattr(scores, name) for name in ("x", "scale", "where", "bias", "masked")}
     whole = {name: array for name, array in options.items() if isinstance(array, np.ndarray)} | more
     for index in _blocks(x, axis):
-        parts, copies = {}, {}
+        parts: Arrays = {}
+        copies: dict[str, Any] = {}
         for name, array in whole.items():
             role = kernel.role(name)
             if role == "slice" and name in more and 0 < array.ndim < x.ndim:
