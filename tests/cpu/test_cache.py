@@ -101,5 +101,5 @@ def test_no_folder_is_writable(python, tmp_path):
 
 def test_the_coefficients_are_what_the_script_makes(python):
     script = Path(__file__).parents[2] / "tools/fit_coefficients.py"
-    made = python(f"import runpy; print(runpy.run_path({str(script)!r})['source']())")
-    assert made == Path(coefficients.__file__).read_text(encoding="utf-8").strip()
+    made = python(f"import runpy; print(ascii(runpy.run_path({str(script)!r})['source']()))")
+    assert made == ascii(Path(coefficients.__file__).read_text(encoding="utf-8"))

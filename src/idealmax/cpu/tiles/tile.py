@@ -123,13 +123,6 @@ class Cursor:
         """Each entry's value, combined with those before it in this cursor."""
         return value
 
-    def earliest(self, value: Value, among: Value) -> Value:
-        """The value at each slice's first entry of those where `among` holds, as a per-slice value."""
-        return value
-
-    def latest(self, value: Value, among: Value) -> Value:
-        return value
-
     def last(self, value: T) -> T:
         """The value at each slice's last entry in this cursor, as a per-slice value."""
         return value
