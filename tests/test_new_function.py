@@ -10,7 +10,7 @@ x = np.float32([[1, 2, 4], [0, 0, 1]])
 t = torch.tensor(x, requires_grad=True)
 wanted = t.softmax(-1).square().sum(-1)
 (slope,) = torch.autograd.grad(wanted.sum(), t)
-values = [collision(x), collision(da.from_array(x, (1, 3))), collision(pd.DataFrame(x)), jax.jit(collision)(x)]
+values = [*map(collision, (x, da.from_array(x, (1, 3)), pd.DataFrame(x))), jax.jit(collision)(x)]
 slopes = [
     torch.autograd.grad(collision(t).sum(), t)[0],
     torch.vmap(torch.func.grad(collision))(t.detach()),

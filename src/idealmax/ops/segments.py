@@ -25,7 +25,6 @@ from idealmax.core.state import (
 )
 
 _MOST_SEGMENTS = 2**63 - 1
-_NO_COUNT = "num_segments is needed where the values of segment_ids cannot be read"
 
 
 def segment_softmax(
@@ -113,7 +112,7 @@ class _BySegment(Op):
         elif extremes or not shape[0]:
             count = min(int(extremes[1]) + 1, _MOST_SEGMENTS) if extremes else 0
         elif not library.defers:
-            raise ValueError(_NO_COUNT)
+            raise ValueError("num_segments is needed where the values of segment_ids cannot be read")
 
         def in_range() -> Array:
             wide = library.rounded(ids, "int64")
@@ -182,7 +181,7 @@ class SegmentLogSumExp(_BySegment):
     def check(self, call: Call, *own: Any) -> tuple[Any, ...]:
         ids, count = super().check(call, *own)
         if count is None:
-            raise ValueError(_NO_COUNT)
+            raise ValueError("num_segments is needed, since segment_ids is lazy")
         return ids, count
 
     @quiet

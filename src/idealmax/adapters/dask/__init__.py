@@ -72,7 +72,9 @@ class _Dask(NumPy):
         return da.blockwise(np.take, axes, table, (indices.ndim,), indices, axes, concatenate=True, meta=meta)
 
     def sum(self, array: Array, divisor: Any = 1.0) -> Array:
-        wide = array.dtype if array.dtype.itemsize > 8 else np.float64
+        wide = np.result_type(
+            np.float64, getattr(divisor, "dtype", "f8"), array.dtype if array.itemsize > 8 else "f8"
+        )
         return _each(_ratio, wide, _each(np.asarray, wide, da.asarray(array)), divisor).sum()
 
     def rounded(self, array: Array, type_name: str) -> Array:
