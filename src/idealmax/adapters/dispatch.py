@@ -70,16 +70,10 @@ def apply(op: Op, arguments: Arguments, out: Any = None) -> Any:
         return op, (x.x, *arguments[AXIS:])
     else:
         run = _adapter(x.__class__)
+    standard = not (op.one_axis and _is_scalar(x))
     for place in op.options:
-        if type(arguments[place]) not in _SCALARS:
-            result = _standardised(run, op, arguments, out)
-            break
-    else:
-        result = (
-            _standardised(run, op, arguments, out)
-            if op.one_axis and _is_scalar(x)
-            else run(op, arguments, out)
-        )
+        standard = standard and type(arguments[place]) in _SCALARS
+    result = run(op, arguments, out) if standard else _standardised(run, op, arguments, out)
     return result if op.returns is None else op.returns(*result)
 
 
@@ -141,7 +135,7 @@ def _as_one_entry(run: Any, op: Op, arguments: Arguments) -> Any:
     for name, rule in rules.items():
         if rule in (Rule.ENTRIES, Rule.POSITIONS) and _is_scalar(given[name]):
             given[name] = _array(given[name])[None]
-    if given["axis"] == ():
+    if isinstance(given["axis"], tuple) and not given["axis"]:  # as from a labelled array
         given["axis"] = 0
     result = run(op, tuple(given.values()), None)
     if isinstance(result, Decision):

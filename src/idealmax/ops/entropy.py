@@ -164,10 +164,10 @@ class KLDivergence(Op):
 
         slope = at.times_theta(4 * p * centred(xp, at.sum, quarter_gaps(at.z) - quarter_gaps(other.z), p))
         # An infinite divergence has no gradient, but one that only overflowed does.
-        at_limit = xp.abs(at.times_theta(xp.ones_like(p))) >= xp.finfo(at.work).max
-        may_be_infinite = at.sum(at.cast(where(other.live, xp.isinf(other.z), at.live) | at_limit)) > 0
         divergence = at.column(at.detach(at.y))
-        infinite = may_be_infinite & (divergence == inf)
+        at_limit = xp.abs(at.times_theta(xp.ones_like(divergence))) >= xp.finfo(at.work).max
+        may_be_infinite = at.sum(at.cast(where(other.live, xp.isinf(other.z), at.live))) > 0
+        infinite = (may_be_infinite | at_limit) & (divergence == inf)
         by_x = where(infinite, 0.0, dy * where(xp.isnan(divergence), nan, where(infinite, 0.0, slope)))
         likely = (p > LIKELY) & (q > LIKELY)
         excess = where(likely, at.sum(where(likely, 0.0, p - q)), q - p)
