@@ -49,7 +49,7 @@ def test_subnormal_entries_under_any_theta(dtype, x64):
         [tiny / 3, tiny * 1.5, -1],
         [1, 2, lowest],
     ]
-    theta = np.repeat([np.inf, -np.inf, 0.9 / tiny, -0.9 / tiny, 1e20, 2, 0], len(rows))[:, None]
+    theta = np.repeat([np.inf, -np.inf, 0.9 / tiny, -0.9 / tiny, 1e20, 1e10, 2, 0], len(rows))[:, None]
     x = np.array(rows * (len(theta) // len(rows)), dtype)
     with jax.enable_x64(x64):
         y, total = compiled("softmax", theta=theta, return_logsumexp=True)(x)

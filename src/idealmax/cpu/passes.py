@@ -115,7 +115,7 @@ def weigh(
     shift = kernel.shift(theta, peak)
     anchor = 2.0 ** FLOATS[kernel.kind].lift
     if shift.is_fine:  # the error budget has no room for a rounded addition
-        may_be_long = kernel.kind == "float32" and kernel.variant.layout == "rows"
+        may_be_long = kernel.kind == "float32" and (kernel.variant.layout == "rows" or not kernel.splits)
         whole = OrderedSum(1, anchor, tile.n > MOST_ANCHORED if may_be_long else None)
         others = PositiveSum(1)
     else:

@@ -132,11 +132,11 @@ def finish_whole(x: Array, axes: tuple[int, ...], state: State, theta: Theta) ->
         return result
     larger, factor, _ = subnormals.magnified(space, x)
     others, _ = _lifted_sum(state.peak, State(x, 0.0), theta, lambda terms: total(space, terms, axes))
-    lifted = (
-        theta.score(highest(space, larger, axes))[0] * (_LIFT / factor) + others
-    )  # log1p(rest) is rest here
-    tiny = xp.abs(result) + state.rest < float(space.limits.smallest_normal) * factor
-    return xp.where(tiny & xp.isfinite(lifted), lifted / _LIFT, result)
+    lifted = theta.score(highest(space, larger, axes))[0] * (_LIFT / factor) + others
+    size = xp.minimum(xp.abs(state.peak), xp.abs(theta.score(state.peak)[0]))
+    tiny = size < float(space.limits.smallest_normal) * factor
+    linear = state.rest < 0.5 / factor  # so that log1p(rest) is rest
+    return xp.where(tiny & linear & xp.isfinite(lifted + result), lifted / _LIFT, result)
 
 
 @quiet

@@ -33,7 +33,7 @@ def magnified(space: Space, x: Array) -> tuple[Array, float, Array]:
 def widened(x: Array, axes: tuple[int, ...], theta: Theta) -> tuple[Array, Theta]:
     """Entries in the type of the arithmetic, and a θ with which they give the scores of `x`.
 
-    A large θ makes subnormals count. Where no wider type holds them, their slice is magnified, and θ shrunk.
+    A huge θ makes subnormals count. Where no wider type holds them, their slice is magnified.
     """
     space, xp = theta.space, theta.space.xp
     larger, factor, subnormal = magnified(space, x)
@@ -42,11 +42,11 @@ def widened(x: Array, axes: tuple[int, ...], theta: Theta) -> tuple[Array, Theta
     if theta.is_one:
         return x, theta
     largest, overflows = float(space.limits.max), xp.isfinite(x) & xp.isinf(larger)
-    # One huge mask value does not stand in the way, if θ is so large that its score is −inf anyway.
+    # One huge mask value does not stand in the way, since its score is −inf anyway.
     signed = xp.where(theta.negative, -x, x)
     lowest = xp.min(xp.where(overflows, signed, inf), axis=axes, keepdims=True, initial=inf)
-    masks = (signed == lowest) & (signed < -largest / 2) & theta.exceeds(4 * factor)
-    scales = xp.any(subnormal, axis=axes, keepdims=True) & theta.exceeds(1)
+    masks = (signed == lowest) & (signed < -largest / 2)
+    scales = xp.any(subnormal, axis=axes, keepdims=True) & (theta.infinite | (theta.power > 1))
     scales &= ~xp.any(overflows & ~masks, axis=axes, keepdims=True)
     larger = xp.where(overflows, xp.sign(x) * largest, larger)
-    return xp.where(scales, larger, x), theta.for_entries_times(factor, scales)
+    return xp.where(scales, larger, x), theta.with_unit(xp.where(scales, space.number(1 / factor), 1.0))

@@ -42,21 +42,12 @@ class Theta:
             scale = _factors(space.xp, space.floats(scale), reciprocal, space.limits)
         self.power, self.high, self.low = map(space.cast, scale[:3])
         self.negative, self.zero, self.infinite = scale[3:]
-        self._for_entries = self.power, self.high, self.low
+        self.unit: Array | float = 1.0
+        """What a loaded entry of 1 stands for. It is less than 1 in slices that `subnormals` magnified."""
 
-    def exceeds(self, limit: float) -> Array:
-        """Whether |θ| does, for a limit of at least 1."""
-        return self.infinite | (self.power > 1) | ((self.power == 1) & (self.high > limit))
-
-    def for_entries_times(self, factor: float, where: Array) -> Theta:
-        """A θ whose `gap` and `score` undo this factor in the entries, in slices where |θ| exceeds 1."""
-        xp, theta = self.space.xp, copy(self)
-        in_power = self.power > 1
-        theta._for_entries = (
-            xp.where(where & in_power, self.power / factor, self.power),
-            xp.where(where & ~in_power, self.high / factor, self.high),
-            xp.where(where & ~in_power, self.low / factor, self.low),
-        )
+    def with_unit(self, unit: Array) -> Theta:
+        theta = copy(self)
+        theta.unit = unit
         return theta
 
     def gap(self, x: Array, peak: Array) -> tuple[Array, Array]:
@@ -66,11 +57,11 @@ class Theta:
             rounded, error = two_sum(x, -peak)
             return rounded, xp.where(xp.isfinite(error), error, 0.0)
         # Apply the power first, or what the subtraction loses may underflow. Near overflow, shrink instead.
-        power, high, low = self._for_entries
+        power = self.power * self.unit
         large = xp.abs(peak) * power > 2.0**64
         first, then = xp.where(large, 0.25, power), xp.where(large, power, 1.0)
         difference, lost = (part * then for part in two_sum(x * first, -peak * first))
-        high, low = (xp.where(large, 4 * part, part) for part in (high, low))
+        high, low = (xp.where(large, 4 * part, part) for part in (self.high, self.low))
         head, tail = split(difference, (precision(self.space.limits) + 1) // 2)
         rounded, error = two_sum(head * high, (tail + lost) * high + (difference + lost) * low)
         sound = xp.isfinite(error)
@@ -78,24 +69,24 @@ class Theta:
 
     def times(self, values: Array) -> Array:
         """`|θ|·values`, where 0·inf is 0."""
-        return self._times(values, self.power, self.high, self.low)
+        return self._times(values, self.power)
 
     def score(self, x: Array) -> tuple[Array, Array | float]:
         """The same for loaded entries, and its rounding error."""
         if self.is_one:
             return x, 0.0
-        xp, plain = self.space.xp, self._times(x, *self._for_entries)
+        xp, plain = self.space.xp, self._times(x, self.power * self.unit)
         negated, error = self.gap(xp.zeros_like(x), x)
         sound = xp.isfinite(plain) & xp.isfinite(negated) & ~self.zero
         return xp.where(sound, 0 - negated, plain), xp.where(sound, -error, 0.0)
 
-    def _times(self, values: Array, power: Array, high: Array, low: Array) -> Array:
+    def _times(self, values: Array, power: Array) -> Array:
         if self.is_one:
             return values
         xp = self.space.xp
         # A choice between the two factors keeps a compiler from multiplying them first, which may overflow.
         product = xp.where(self.infinite | xp.isinf(values), values * inf, values * power)
-        product = product * (high + low)
+        product = product * (self.high + self.low)
         return xp.where((values == 0) | (self.zero & ~xp.isnan(values)), 0.0, product)
 
 
