@@ -66,7 +66,8 @@ def _changed(rows, rng, binade):
     new = np.select([kind == 0, kind == 1], [x[row, other], doubled], nudged)
     # Equal entries have equal errors, which do not average out in a sum. So they often move together.
     moves = np.where(kind < 5, np.arange(n) == entry, x == own)
-    return np.where(moves, new, x).astype(rows.dtype)
+    with np.errstate(over="ignore"):
+        return np.where(moves, new, x).astype(rows.dtype)
 
 
 def _aimed(rows, rng, binade):

@@ -22,9 +22,7 @@ specification.loader.exec_module(error_budget)
 @pytest.mark.parametrize("dtype", WIDE_TYPES)
 def test_the_documented_budget_is_the_scripts(dtype):
     text = (ROOT / "docs/accuracy.md").read_text(encoding="utf-8")
-    rows = re.findall(
-        r"^\| ([^|]+) \|[^\n]*\| (\d\.\d+) \| (\d\.\d+) \|$", text.split("## Measured")[0], re.M
-    )
+    rows = re.findall(r"^\| ([^|]+) \|[^\n]*\| (\d\.\d+) \| (\d\.\d+) \|$", text.split("### ")[0], re.M)
     documented = {name.split(", ")[0]: float(values[WIDE_TYPES.index(dtype)]) for name, *values in rows}
     derived = error_budget.budget(dtype)
     assert documented.keys() == derived.keys()

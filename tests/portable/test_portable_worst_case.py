@@ -36,6 +36,11 @@ def test_a_logsumexp_that_cancels_or_nearly_underflows(row):
     reference.check("logsumexp", compiled("logsumexp")(x), x, bound=8)
 
 
+def test_a_probability_just_above_the_smallest_normal_is_not_flushed():
+    x = np.float32([19.912466, 27.80812, -33.421486, -32.726948, 29.186829, -31.276297])
+    reference.check("softmax", compiled("softmax", temperature=0.71)(x), x, temperature=0.71, bound=8)
+
+
 def test_a_subnormal_outranks_zero():
     assert compiled("softmax", temperature=0)(np.float32([1e-40, 0])).tolist() == [1, 0]
 

@@ -98,7 +98,7 @@ def merge(states: State, axes: tuple[int, ...], theta: Theta) -> State:
 def rest_under(peak: Array, states: State, theta: Theta, add: Callable[[Array], Array]) -> Array:
     """The rest of each group of `states`, given its `peak` and a function that sums over a group."""
     others, ties = _lifted_sum(peak, states, theta, add)
-    return others / _LIFT + theta.space.xp.where(ties > 0, ties - 1, 0.0)
+    return subnormals.shrunk(theta.space, others, _LIFT) + theta.space.xp.where(ties > 0, ties - 1, 0.0)
 
 
 def _lifted_sum(
@@ -136,13 +136,15 @@ def finish_whole(x: Array, axes: tuple[int, ...], state: State, theta: Theta) ->
     size = xp.minimum(xp.abs(state.peak), xp.abs(theta.score(state.peak)[0]))
     tiny = size < float(space.limits.smallest_normal) * factor
     linear = state.rest < 0.5 / factor  # so that log1p(rest) is rest
-    return xp.where(tiny & linear & xp.isfinite(lifted + result), lifted / _LIFT, result)
+    return xp.where(
+        tiny & linear & xp.isfinite(lifted + result), subnormals.shrunk(space, lifted, _LIFT), result
+    )
 
 
 @quiet
 def probabilities(x: Array, state: State, theta: Theta) -> Array:
     """The softmax at the loaded entries `x` of the slices that `state` describes."""
-    return _lifted_weights(x, state.peak, theta) / (1 + state.rest) / _LIFT
+    return subnormals.shrunk(theta.space, _lifted_weights(x, state.peak, theta) / (1 + state.rest), _LIFT)
 
 
 @quiet

@@ -30,6 +30,16 @@ def magnified(space: Space, x: Array) -> tuple[Array, float, Array]:
     return xp.where(subnormal, exact, x * 2.0**bits), 2.0**bits, subnormal
 
 
+def shrunk(space: Space, value: Array, factor: float) -> Array:
+    """`value/factor`. What is within its own error of the smallest normal number is not flushed."""
+    if not are_flushed(space):
+        return value / factor
+    xp, smallest = space.xp, float(space.limits.smallest_normal)
+    size, edge = xp.abs(value), smallest * factor
+    nearly = (size < edge) & (size >= edge * (1 - 4 * float(space.limits.eps)))
+    return xp.where(nearly, xp.sign(value) * smallest, value / factor)
+
+
 def widened(x: Array, axes: tuple[int, ...], theta: Theta) -> tuple[Array, Theta]:
     """Entries in the type of the arithmetic, and a θ with which they give the scores of `x`.
 
