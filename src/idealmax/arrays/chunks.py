@@ -36,7 +36,7 @@ def summarise(scores: Scores) -> State:
 def normalise(scores: Scores, state: State, log: bool, out: Array | None = None) -> Array:
     """The softmax, or its log, at a chunk of the slices that `state` describes."""
     chosen = backend(scores)
-    peak, rest = state.peak.astype(scores.work), state.rest.astype(np.promote_types(scores.work, "float64"))
+    peak, rest = state.peak.astype(scores.work), state.rest
     if chosen.WRITES_IN_PLACE:
         return chosen.normalise_chunk(scores, peak, rest, log, out)
     y = chosen.normalise_chunk(scores, peak, rest, log)

@@ -25,9 +25,10 @@ _FAR = tl.constexpr(
     512.0
 )  # past twice `_DEPTH`, entries that matter are so near the peak that x − peak is exact
 _ROUNDER = tl.constexpr(1.5 * 2**23 + 127 + 64)  # adding it leaves a lifted exponent field in the low bits
-_EXP2 = tl.constexpr((*reversed(coefficients.EXP2["float32", 24]), 1.0))
+_EXP2 = tl.constexpr(coefficients.SCALED_EXP2["float32"][::-1])
 _WIDE_EXP2 = tl.constexpr((*reversed(coefficients.EXP2["float64", 24]), 1.0))
 _TERMS = tl.constexpr(len(_EXP2.value))  # of both
+_UNSCALE = tl.constexpr(2.0**-64 / _EXP2.value[-1])  # undoes the lift and the polynomial's value at 0
 
 
 class Shift(NamedTuple):
@@ -78,7 +79,8 @@ def shift_for(call: Call, theta: Theta, peak: Value) -> Shift:
         z = tl.where(near, z, 0.0)
         binades = tl.fma(z, theta.k_hi, _ROUNDER) - _ROUNDER
         fraction = binades - z.to(tl.float64) * (theta.k_hi.to(tl.float64) + theta.k_lo)
-        shift = Shift(tl.where(near, 0.0, origin), z, binades, _polynomial(_WIDE_EXP2, fraction) * _UNLIFT)
+        unit = _polynomial(_WIDE_EXP2, fraction) * tl.full((), _UNSCALE, tl.float64)
+        shift = Shift(tl.where(near, 0.0, origin), z, binades, unit)
     else:
         shift = Shift(origin, 0.0, 0.0, _UNLIFT)
     return shift

@@ -78,8 +78,8 @@ def probabilities(call: Call, theta: Theta, x: Value, state: State) -> Value:
     shift = shift_for(call, theta, state[0])
     e, weight = exponentials(call, theta, x, shift), 1 / (1 + wide(call, state[1])) * shift.unit
     if call.fine:
-        hi, lo = narrow(weight)
-        p = tl.fma(e, hi, e * lo)
+        hi, lo = narrow(weight * 65536.0)  # or `e * lo` would be subnormal in a tiny probability
+        p = tl.fma(e, hi, e * lo) * (1 / 65536.0)
     else:
         p = e * weight
     return p
@@ -97,8 +97,7 @@ def log_total(call: Call, state: State) -> Value:
     """`log(1 + rest)`, however small `rest` is: the second term is what rounding the sum has lost."""
     rest = wide(call, state[1])
     summed = 1 + rest
-    lost = (rest - (summed - 1)).to(tl.float32)
-    return tl.log(summed) + wide(call, tl.where(summed == 1, rest, lost / summed.to(tl.float32)))
+    return tl.log(summed) + tl.where(rest < 1, rest - (summed - 1), 0.0)
 
 
 @triton.jit

@@ -112,8 +112,8 @@ def grad_kl_divergence(scores: Scores, dy: Array, other: Scores) -> Array:
     xp, p, peak = rows.xp, rows.p, rows.state.peak
     beside_peak = highest(rows.space, xp.where(rows.x == peak, others.x, -inf), (-1,))
     ours, theirs = (  # in quarters, whose differences cannot overflow
-        xp.where((p == 0) | (x == origin) | rows.theta.zero, 0.0, x / 4 - origin / 4)
-        for x, origin in ((rows.x, peak), (others.x, beside_peak))
+        xp.where((p == 0) | (r.x == origin) | rows.theta.zero, 0.0, (r.x / 4 - origin / 4) * r.theta.unit)
+        for r, origin in ((rows, peak), (others, beside_peak))
     )
     by_scores = _dy(rows, dy) * rows.theta.times(4 * p * rows.centred(ours - theirs, p))
     finite = ~xp.any(_impossible(rows, others), axis=-1, keepdims=True)

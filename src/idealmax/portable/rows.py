@@ -83,7 +83,7 @@ class Rows:
         xp = self.xp
         half_gap = self.x / 2 - self.state.peak / 2
         overflowed = xp.isfinite(half_gap) & (self.logp == -inf) & ~self.theta.infinite
-        terms = xp.where(overflowed, self.theta.times(2 * q) * half_gap, q * self.logp)
+        terms = xp.where(overflowed, self.theta.times(2 * q) * (half_gap * self.theta.unit), q * self.logp)
         return xp.where(q == 0, 0.0, terms)
 
     def like_x(self, array: Array) -> Array:

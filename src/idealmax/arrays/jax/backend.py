@@ -81,7 +81,9 @@ def _compiled(call: Call, result: str, x: Array, scale: Any, where: Array, bias:
 
     def entries(logits: Array) -> Array:
         z = logits.astype(work) if bias is None else logits.astype(work) + bias.astype(work)
-        return z if invalid is None else z * jnp.where(invalid, jnp.nan, 1).astype(work)
+        if invalid is None:
+            return z
+        return jnp.where(invalid, z * jnp.where(invalid, jnp.nan, 1).astype(work), z)  # z * 1 may flush z
 
     if isinstance(scale, jax.Array):
         scale = scale.astype(held("float64"))

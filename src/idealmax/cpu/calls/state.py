@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from idealmax.cpu.calls.results import Array, like_x, per_slice
 from idealmax.cpu.declared import Declared, Given, Launch, New
+from idealmax.cpu.floats import FLOATS
 from idealmax.cpu.front.recipe import Fit
 from idealmax.cpu.kernels.state import LogSoftmaxGiven, SoftmaxGiven, Summary
 from idealmax.cpu.kernels.weighted import WeightedLogSumExp
@@ -12,14 +15,18 @@ from idealmax.rules.scores import Scores
 
 
 def chunk_state(scores: Scores) -> tuple[Array, Array]:
-    peak, rest = per_slice(scores, scores.work, True), per_slice(scores, "float64", True)
-    launch(Summary, scores, {"peak": peak, "rest": rest})
-    return peak, rest
+    state = {name: per_slice(scores, scores.work, True) for name in ("peak", "rest", "rest_lo")}
+    launch(Summary, scores, state)
+    rest = state["rest"].astype(np.float64 if scores.work == "float32" else np.longdouble) + state["rest_lo"]
+    return state["peak"], rest * 2.0 ** -FLOATS[scores.work].lift
 
 
 def normalise_chunk(scores: Scores, peak: Array, rest: Array, log: bool, out: Array | None = None) -> Array:
-    y = like_x(scores) if out is None else out
-    launch(LogSoftmaxGiven if log else SoftmaxGiven, scores, {"peak": peak, "rest": rest, "y": y})
+    y, lifted = like_x(scores) if out is None else out, rest * 2.0 ** FLOATS[scores.work].lift
+    with np.errstate(under="ignore"):
+        hi = lifted.astype(scores.work)
+        state = {"peak": peak, "rest": hi, "rest_lo": (lifted - hi).astype(scores.work)}
+    launch(LogSoftmaxGiven if log else SoftmaxGiven, scores, state | {"y": y})
     return y
 
 

@@ -10,7 +10,7 @@ from idealmax.cpu.floats import FLOATS
 from idealmax.cpu.kernel import Kernel
 from idealmax.cpu.kernels.weights import Weights
 from idealmax.cpu.pairs import INF, Pair, product
-from idealmax.cpu.passes import Mass
+from idealmax.cpu.passes import Mass, Normaliser
 from idealmax.cpu.reducers import Add, Max, Reducer, Sum, SumBesideTop, Together, TopAndRest
 from idealmax.cpu.simd import Value, Variable, loop, mapped, minimum, select
 from idealmax.cpu.theta import Theta
@@ -160,9 +160,9 @@ class SegmentSoftmax(Segments):
     logarithmic = False
 
     def finish(self, tile: Any, first: Value, shift: Shift, mass: Mass, more: Weights | None) -> Any:
-        return mass.weight()
+        return mass.normaliser()
 
-    def entry(self, entries: Entries, group: Pair) -> Value:
+    def entry(self, entries: Entries, group: Normaliser) -> Value:
         return group.apply(self._exp(entries))
 
 

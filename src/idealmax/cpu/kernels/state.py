@@ -14,7 +14,8 @@ from idealmax.cpu.theta import Theta
 from idealmax.cpu.tiles.tile import Tile
 from idealmax.cpu.variant import Role
 
-_STATE: dict[str, Role] = {"peak": "slice", "rest": "slice"}
+_STATE: dict[str, Role] = {"peak": "slice", "rest": "slice", "rest_lo": "slice"}
+"""The rest is in two parts, and is lifted as the exponentials are, so that neither part underflows."""
 
 
 class Summary(LogSumExp):
@@ -22,12 +23,11 @@ class Summary(LogSumExp):
 
     def conclude(self, tile: Tile, theta: Theta, state: Mass) -> None:
         assert state.apart is not None
-        rest, top = state.apart.rest, self.shift(theta, state.peak).precise_peak_exp()
+        top = self.shift(theta, state.peak).precise_peak_exp()
+        rest = state.apart.rest.times(top.scaled(2.0 ** -FLOATS[self.kind].lift).reciprocal())
         tile.put("peak", state.peak + state.spoilage())
-        tile.put(
-            "rest",
-            rest.times(top.reciprocal()).rounded() if self.kind == "float64" else rest.wide() / top.wide(),
-        )
+        tile.put("rest", rest.hi)
+        tile.put("rest_lo", rest.lo)
 
 
 class GivenState(Kernel):
@@ -39,7 +39,7 @@ class GivenState(Kernel):
     def reduce(self, tile: Tile, theta: Theta) -> Mass:
         peak, lift = tile.take("peak", self.kind), 2.0 ** FLOATS[self.kind].lift
         top = self.shift(theta, peak).precise_peak_exp()
-        rest = Pair.of(tile.take("rest", "float64") * lift).to(self.kind).times(top.scaled(1 / lift))
+        rest = Pair(tile.take("rest", self.kind), tile.take("rest_lo", self.kind)).times(top.scaled(1 / lift))
         return Mass(peak, top.plus(rest), TopAndRest(top.hi, rest))
 
     def merge(self, theta: Theta, earlier: Mass, later: Mass) -> Mass:
