@@ -36,6 +36,11 @@ def test_a_logsumexp_that_cancels_or_nearly_underflows(row):
     reference.check("logsumexp", compiled("logsumexp")(x), x, bound=8)
 
 
+def test_a_probability_just_above_the_smallest_normal_is_not_flushed():
+    x = np.float32([19.912466, 27.80812, -33.421486, -32.726948, 29.186829, -31.276297])
+    reference.check("softmax", compiled("softmax", temperature=0.71)(x), x, temperature=0.71, bound=8)
+
+
 def test_a_subnormal_outranks_zero():
     assert compiled("softmax", temperature=0)(np.float32([1e-40, 0])).tolist() == [1, 0]
 
@@ -49,7 +54,7 @@ def test_subnormal_entries_under_any_theta(dtype, x64):
         [tiny / 3, tiny * 1.5, -1],
         [1, 2, lowest],
     ]
-    theta = np.repeat([np.inf, -np.inf, 0.9 / tiny, -0.9 / tiny, 1e20, 2, 0], len(rows))[:, None]
+    theta = np.repeat([np.inf, -np.inf, 0.9 / tiny, -0.9 / tiny, 1e20, 1e10, 2, 0], len(rows))[:, None]
     x = np.array(rows * (len(theta) // len(rows)), dtype)
     with jax.enable_x64(x64):
         y, total = compiled("softmax", theta=theta, return_logsumexp=True)(x)

@@ -194,7 +194,7 @@ class NumPy(Library):
     type_name: Any = staticmethod(_requested_type)
 
     def kernel(self, op: Op, scores: Scores, own: Arguments) -> Callable[..., Any] | None:
-        return _kernels().get(op.kernel_name(own)) if _readable(scores, own) else None
+        return _kernels().get(op.kernel_name(own)) if _readable(scores, own[: len(op.own)]) else None
 
     def adopt(self, value: Any, like: Any) -> tuple[NDArray[Any], str, NDArray[np.bool] | None]:
         if type(value) is np.ndarray:

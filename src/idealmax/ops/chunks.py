@@ -36,7 +36,10 @@ class ChunkState(Op):
 
 
 class NormaliseChunk(Op):
-    """`p`, or `logp`, at a chunk of slices whose merged state is given."""
+    """`p`, or `logp`, at a chunk of slices whose merged state is given.
+
+    That state is no user's argument, so `own` does not list it, and it may be in long double.
+    """
 
     name, public, takes_out = "normalise_chunk", False, True
 
@@ -67,7 +70,7 @@ def answer(op: Op, scores: Scores, *own: Any) -> Array:
 
 def normalise(scores: Scores, state: State, log: bool, out: Array | None = None) -> Array:
     """The softmax, or its log, at a chunk of the slices that `state` describes."""
-    own = state.peak.astype(scores.work), state.rest.astype(np.promote_types(scores.work, "float64")), log
+    own = state.peak.astype(scores.work), state.rest, log
     return (
         NUMPY.compute(NORMALISE_CHUNK, scores, *own)
         if out is None

@@ -145,8 +145,8 @@ class KLDivergence(Op):
         # Both inputs are measured from x's peak, so that no large constant enters their difference.
         beside_peak = highest(rows.space, xp.where(rows.x == peak, others.x, -inf), (-1,))
         ours, theirs = (  # in quarters, whose differences cannot overflow
-            xp.where((p == 0) | (x == origin) | rows.theta.zero, 0.0, x / 4 - origin / 4)
-            for x, origin in ((rows.x, peak), (others.x, beside_peak))
+            xp.where((p == 0) | (r.x == origin) | rows.theta.zero, 0.0, (r.x / 4 - origin / 4) * r.theta.unit)
+            for r, origin in ((rows, peak), (others, beside_peak))
         )
         by_scores = rows.real_column(dy) * rows.theta.times(4 * p * rows.centred(ours - theirs, p))
         finite = ~xp.any(_impossible(rows, others), axis=-1, keepdims=True)

@@ -82,7 +82,7 @@ def _compiled(
     def entries(logits: Array) -> Array:
         z = logits.astype(work) if bias is None else logits.astype(work) + bias.astype(work)
         for each in valid:
-            z = z * jnp.where(each, 1, jnp.nan).astype(work)
+            z = jnp.where(each, z, z * jnp.where(each, 1, jnp.nan).astype(work))  # z * 1 may flush z
         return z
 
     own = tuple(entries(v) if name in op.logits else v for name, v in zip(op.names[OWN:], own, strict=True))
