@@ -76,11 +76,11 @@ class _Labels:
     def wrap(self, data: Any, rule: Rule) -> Any:
         """x's attributes are left behind: they describe scores, such as their units."""
         x, dims = self.x, rule.pick(self.x.dims, self.axes)
-        if data.ndim and not x.ndim and rule is not Rule.DRAWS:  # a 0-d x has no name for the new axes
-            return xr.DataArray(data, x.coords).rename(x.name)
+        if data.ndim and not x.ndim and rule is not Rule.DRAWS:  # a 0-d x has no names for the new axes
+            dims = [f"dim_{a}" for a in range(data.ndim)]
         intact = set(dims) - (self.along if rule is Rule.RESIZED else set())
         coords = x.coords.to_dataset().drop_dims(set(x.dims) - intact, errors="ignore").coords
-        if rule in (Rule.DRAWS, Rule.MATRIX):
+        if len(dims) < data.ndim:
             new = "draw" if rule is Rule.DRAWS else f"{dims[-1]}_in"
             while new in x.dims or new in x.coords:
                 new += "_"
