@@ -14,7 +14,7 @@ from idealmax.core import dtypes
 from idealmax.core.axes import Axis, Shape, reduced_axes
 from idealmax.core.library import Library
 from idealmax.core.loading import load
-from idealmax.core.numpy_types import FEW, UNROUNDED, mean, name_of, named, rounded
+from idealmax.core.numpy_types import UNROUNDED, mean, name_of, named, rounded
 from idealmax.core.op import AXIS, OWN, TEMPERATURE, THETA, Arguments, Op, X
 from idealmax.core.scores import (
     Scores,
@@ -62,7 +62,7 @@ def _first_of_its_types(arguments: Arguments) -> Scores | None:
 def _readable(scores: Scores, own: Arguments) -> bool:
     """The kernels take neither long doubles nor empty arrays."""
     for value in (scores.bias, *own):
-        if isinstance(value, np.ndarray) and value.itemsize > 8:
+        if type(value) is np.ndarray and value.itemsize > 8:
             return False
     return scores.work not in dtypes.LONG_DOUBLE and scores.x.size > 0
 
@@ -213,9 +213,6 @@ class NumPy(Library):
     def extremes(self, array: NDArray[Any]) -> tuple[float, float] | None:
         if array.size <= 1:
             return (array.item(),) * 2 if array.size else None
-        if array.size <= FEW and array.dtype.kind in "iu":
-            values = array.ravel().tolist()
-            return min(values), max(values)
         return array.item(array.argmin()), array.item(array.argmax())
 
 

@@ -12,14 +12,11 @@ from idealmax.core.scores import Scores
 REDUCTIONS = ("mean", "sum", "none")
 
 
-def slice_length(scores: Scores) -> int:
-    """The length of the one axis along which a function counts positions."""
-    if len(scores.axes) != 1:
-        raise ValueError(
-            f"axis must name exactly one axis here, but spans {scores.axes} of x's shape "
-            f"{tuple(scores.x.shape)}; reshape x so that each slice lies along one"
-        )
-    return scores.x.shape[scores.axes[0]]
+def not_one_axis(scores: Scores) -> ValueError:
+    return ValueError(
+        f"axis must name exactly one axis here, but spans {scores.axes} of x's shape "
+        f"{tuple(scores.x.shape)}; reshape x so that each slice lies along one"
+    )
 
 
 def shape_with_length(scores: Scores, length: int) -> Shape:

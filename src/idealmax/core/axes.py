@@ -52,9 +52,11 @@ def reduced_axes(axis: Axis, ndim: int) -> tuple[int, ...]:
     return tuple(sorted(normalize_axis_tuple(listed, ndim, "axis")))
 
 
-@lru_cache(maxsize=512)
 def per_slice_shape(shape: Shape, axes: tuple[int, ...], keepdims: bool = False) -> Shape:
     """The shape of a result that has one value per slice."""
+    if len(axes) == 1 and axes[0] >= 0:  # the usual case, without a loop
+        shape, (axis,) = tuple(shape), axes
+        return shape[:axis] + (1,) * bool(keepdims) + shape[axis + 1 :]
     if keepdims:
         return tuple(1 if a in axes else size for a, size in enumerate(shape))
     return tuple(size for a, size in enumerate(shape) if a not in axes)

@@ -68,8 +68,8 @@ class Library:
         )
 
     def check_own(self, op: Op, scores: Scores, own: Arguments) -> tuple[Scores, tuple[Any, ...]]:
-        if op.one_axis:
-            checks.slice_length(scores)
+        if op.one_axis and len(scores.axes) != 1:
+            raise checks.not_one_axis(scores)
         if len(own) < len(op.own):  # `decide` may be asked about x alone
             return scores, ()
         own = op.check(call := Call(self, scores), *own)
@@ -151,8 +151,11 @@ class Library:
 
     def uniforms(self, rng: Any, shape: Shape, like: Array) -> Any:
         """float64 in [0, 1). A library with random numbers of its own passes a function of the shape."""
-        draw = rng if callable(rng) else (_unseeded() if rng is None else np.random.default_rng(rng)).random
-        return self.adopt(draw(shape), like)[0]
+        if callable(rng):
+            return self.adopt(rng(shape), like)[0]
+        if type(rng) is not np.random.Generator:
+            rng = _unseeded() if rng is None else np.random.default_rng(rng)
+        return self.adopt(rng.random(shape), like)[0]
 
 
 @cache

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-FEW = 32
+_FEW = 32
 """Up to here Python reduces a list sooner than a NumPy reduction starts."""
 UNROUNDED = {np.dtype(np.float32), np.dtype(np.float64)}
 """The types that are their own working type."""
@@ -31,7 +31,7 @@ def mean(array: Any, divisor: Any = 1.0) -> Any:
     """The sum of all entries over `divisor`, or 0 if that is 0; in float64 or wider."""
     if divisor == 0:
         return np.float64(0)
-    if array.size <= FEW and array.itemsize <= 4 and isinstance(divisor, (float, int)):  # cannot overflow
+    if array.size <= _FEW and array.itemsize <= 4 and isinstance(divisor, (float, int)):  # cannot overflow
         return np.float64(sum(array.ravel().tolist()) / float(divisor))
     return _mean(array, divisor)
 

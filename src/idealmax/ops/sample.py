@@ -82,7 +82,7 @@ class Sample(Op):
         return size, top_k, top_p, min_p, call.library.uniforms(rng, shape, call.scores.x)
 
     def run(self, library: Library, scores: Scores, *own: Any) -> Array:
-        (size, *_), drawn = own, library.compute(self, scores, *own)
+        size, drawn = own[0], library.compute(self, scores, *own)
         if (extremes := library.extremes(drawn)) is None:
             library.require(
                 lambda: drawn >= 0, "cannot sample from a slice that holds a NaN or no live entry"

@@ -10,7 +10,7 @@ from idealmax.adapters.dispatch import apply
 from idealmax.core import arguments as checks
 from idealmax.core.arithmetic import two_sum
 from idealmax.core.axes import FIRST, UNSET, along
-from idealmax.core.library import Call
+from idealmax.core.library import Call, Library
 from idealmax.core.likely import centred
 from idealmax.core.op import Argument, Op, Result, Rule
 from idealmax.core.point import Point
@@ -114,14 +114,10 @@ class _BySegment(Op):
         elif not library.defers:
             raise ValueError("num_segments is needed where the values of segment_ids cannot be read")
 
-        def in_range() -> Array:
-            wide = library.rounded(ids, "int64")
-            return library.xp.all((wide >= 0) & (wide < min(count, library.xp.iinfo(wide.dtype).max)))
-
         if extremes:
             checks.check_range("segment_ids", *extremes, count, "the number of segments")
         else:
-            library.require(in_range, "segment_ids is out of range")
+            library.require(lambda: _in_range(library, ids, count), "segment_ids is out of range")
         return library.dense(ids, "int64", shape), count
 
     def within(self, at: Point, ids: Array, count: Any) -> None:
@@ -211,6 +207,11 @@ SEGMENT_SOFTMAX, SEGMENT_LOG_SOFTMAX, SEGMENT_LOGSUMEXP = (
     SegmentLogSoftmax(),
     SegmentLogSumExp(),
 )
+
+
+def _in_range(library: Library, ids: Array, count: int) -> Array:
+    ids = library.rounded(ids, "int64")
+    return library.xp.all((ids >= 0) & (ids < min(count, library.xp.iinfo(ids.dtype).max)))
 
 
 class _Segments(Rows):

@@ -92,8 +92,10 @@ def sample(
     arrays = {"uniforms": uniforms, "drawn": drawn}
     if axis != drawn.ndim - 1:
         arrays = {name: np.moveaxis(array, -1, axis) for name, array in arrays.items()}
-    filters = {name: f for name, f in (("top_k", top_k), ("top_p", top_p), ("min_p", min_p)) if f is not None}
-    arrays |= filters | {"draws": np.array(uniforms.shape[-1])}
+    arrays["draws"] = np.array(uniforms.shape[-1])
+    if filters := not (top_k is top_p is min_p is None):
+        given = {"top_k": top_k, "top_p": top_p, "min_p": min_p}
+        arrays |= {name: values for name, values in given.items() if values is not None}
     kernel, table = Sample if uniforms.shape[-1] <= FEW_DRAWS else ManyDraws, table_bytes(n)
     if filters and kernel.longest_panel < n < 2**31:
         capacity = min(n, MOST_CANDIDATE_BYTES // itemsize)
