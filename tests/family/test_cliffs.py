@@ -7,8 +7,7 @@ import pytest
 
 import idealmax
 from idealmax import grad
-from idealmax.cpu import launch
-from idealmax.cpu.calls import gathering
+from idealmax.cpu import gathering, launch
 
 RNG = np.random.default_rng(0)
 

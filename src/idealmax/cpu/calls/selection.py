@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import numpy as np
 
-from idealmax.cpu.calls.gathering import launch_gathering
+from idealmax.core.backend import LIKELY
+from idealmax.core.numpy_types import named
+from idealmax.core.scores import Scores
 from idealmax.cpu.calls.losses import grad_cross_entropy
-from idealmax.cpu.calls.results import Array, with_length
 from idealmax.cpu.declared import Declared, Given, Launch, New
 from idealmax.cpu.front.recipe import Fit, Source
+from idealmax.cpu.gathering import launch_gathering
 from idealmax.cpu.kernels.candidates import Candidates
 from idealmax.cpu.kernels.draw import table_bytes
 from idealmax.cpu.kernels.heap import Heap
 from idealmax.cpu.kernels.sample import TOO_MANY_CANDIDATES, ManyDraws, Sample
 from idealmax.cpu.kernels.top_k import TopK, TopKByHeap
 from idealmax.cpu.launch import Arrays, launch
-from idealmax.rules.backend import LIKELY
-from idealmax.rules.numpy_types import named
-from idealmax.rules.scores import Scores
+from idealmax.cpu.results import Array, with_length
 
 MOST_PASSED = 2048
 """Up to this many entries in all of k passes over a slice, the passes are faster than a heap."""
@@ -54,10 +54,10 @@ top_k = Declared(_top_k_of_few, otherwise=_top_k_of_many)
 
 
 @np.errstate(all="ignore")
-def grad_top_k(scores: Scores, dy: Array, log: bool) -> Array:
+def grad_top_k(scores: Scores, dy: Array, k: int, log: bool) -> Array:
     """`−θ·p·Σ g` everywhere but at the k chosen entries of each slice, which are then written over."""
     (axis,), scale = scores.axes, 1.0 if scores.scale is None else scores.scale
-    keys = with_length(scores, k := dy.shape[axis], "float64")
+    keys = with_length(scores, k, "float64")
     chosen = _top_k(scores._replace(result=scores.work), k, False, {"keys": keys})
     p = chosen["values"].astype(np.float64)
     g = np.where(keys > -np.inf, dy.astype(np.float64) * (1 if log else p), 0)
@@ -65,7 +65,7 @@ def grad_top_k(scores: Scores, dy: Array, log: bool) -> Array:
     # The first entry's cross-entropy has that gradient, and its loss gives 1 − p there with all its digits.
     first, later = ((*[slice(None)] * axis, part) for part in (slice(1), slice(1, None)))
     index = chosen["indices"][first].squeeze(axis) if k else np.array(0)
-    loss, dx = grad_cross_entropy(scores, -total.squeeze(axis), index, None, 0.0)
+    loss, dx = grad_cross_entropy(scores, -total.squeeze(axis), index, None, -1, 0.0, "none")
     slope = np.where(keys > -np.inf, g - p * total, p)
     others_share = -np.expm1(-np.expand_dims(loss, axis).astype(np.float64))
     at_likely = others_share * total - g[later].sum(axis, keepdims=True)
@@ -76,7 +76,12 @@ def grad_top_k(scores: Scores, dy: Array, log: bool) -> Array:
 
 
 def sample(
-    scores: Scores, uniforms: Array, top_k: Array | None, top_p: Array | None, min_p: Array | None
+    scores: Scores,
+    size: int | None,
+    top_k: Array | None,
+    top_p: Array | None,
+    min_p: Array | None,
+    uniforms: Array,
 ) -> Array:
     (axis,), drawn = scores.axes, np.empty(uniforms.shape, np.int64)
     if not drawn.size:
@@ -87,8 +92,10 @@ def sample(
     arrays = {"uniforms": uniforms, "drawn": drawn}
     if axis != drawn.ndim - 1:
         arrays = {name: np.moveaxis(array, -1, axis) for name, array in arrays.items()}
-    filters = {name: f for name, f in (("top_k", top_k), ("top_p", top_p), ("min_p", min_p)) if f is not None}
-    arrays |= filters | {"draws": np.array(uniforms.shape[-1])}
+    arrays["draws"] = np.array(uniforms.shape[-1])
+    if filters := not (top_k is top_p is min_p is None):
+        given = {"top_k": top_k, "top_p": top_p, "min_p": min_p}
+        arrays |= {name: values for name, values in given.items() if values is not None}
     kernel, table = Sample if uniforms.shape[-1] <= FEW_DRAWS else ManyDraws, table_bytes(n)
     if filters and kernel.longest_panel < n < 2**31:
         capacity = min(n, MOST_CANDIDATE_BYTES // itemsize)
