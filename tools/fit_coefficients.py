@@ -77,10 +77,10 @@ def split(number, bits):
     return f"({float(hi)!r}, {float(number - hi)!r})"
 
 
-def scaled_exp2(kind, edge):
+def scaled_exp2(dtype, edge):
     """The roundings are worst at r = −1/2, so that is where the fit should be best."""
-    bits = SIGNIFICAND[kind]
-    powers = range(1, EXP2_DEGREES[kind, bits] + 1)
+    bits = SIGNIFICAND[dtype]
+    powers = range(1, EXP2_DEGREES[dtype, bits] + 1)
     coefficients, error = fit(
         lambda r: SCALE * 2**r,
         lambda r: SCALE,
@@ -90,16 +90,16 @@ def scaled_exp2(kind, edge):
         bits,
         lambda r: 100 if r < -0.4995 else 1,
     )
-    return entry(f'"{kind}"', [SCALE, *coefficients], error)
+    return entry(f'"{dtype}"', [SCALE, *coefficients], error)
 
 
-def series(kind):
-    terms = [mp.ln2**j / mp.factorial(j) for j in range(SERIES_TERMS[kind])]
-    leading = [f"            {split(term, SIGNIFICAND[kind])}," for term in terms[:LEADING_TERMS]]
+def series(dtype):
+    terms = [mp.ln2**j / mp.factorial(j) for j in range(SERIES_TERMS[dtype])]
+    leading = [f"            {split(term, SIGNIFICAND[dtype])}," for term in terms[:LEADING_TERMS]]
     others = [f"            {float(term)!r}," for term in terms[LEADING_TERMS:]]
     return "\n".join(
         [
-            f'    "{kind}": (',
+            f'    "{dtype}": (',
             "        (",
             *leading,
             "        ),",
@@ -116,24 +116,24 @@ def source():
     edge = mp.mpf("0.5001")
     exp2 = [
         entry(
-            f'("{kind}", {bits})',
-            *fit(lambda r: 2**r, lambda r: 1, range(1, n + 1), -edge, edge, SIGNIFICAND[kind]),
+            f'("{dtype}", {bits})',
+            *fit(lambda r: 2**r, lambda r: 1, range(1, n + 1), -edge, edge, SIGNIFICAND[dtype]),
         )
-        for (kind, bits), n in EXP2_DEGREES.items()
+        for (dtype, bits), n in EXP2_DEGREES.items()
     ]
     log = [
         entry(
-            f'"{kind}"',
+            f'"{dtype}"',
             *fit(
                 lambda s: 2 * mp.atanh(s / 2),
                 lambda s: s,
                 range(3, 2 * n + 2, 2),
                 0,
                 mp.mpf("0.41"),
-                SIGNIFICAND[kind],
+                SIGNIFICAND[dtype],
             ),
         )
-        for kind, n in LOG_TERMS.items()
+        for dtype, n in LOG_TERMS.items()
     ]
     return "\n".join(
         [
@@ -151,7 +151,7 @@ def source():
             "# c[0]·2^r ≈ c[0] + c[1]·r + …, for results as wide as the working type. With this c[0], the",
             "# roundings of r and of Horner's rule add up to under 1.5 half-ULPs. With 1 they come to 1.7.",
             "SCALED_EXP2: dict[str, tuple[float, ...]] = {",
-            *(scaled_exp2(kind, edge) for kind in SIGNIFICAND),
+            *(scaled_exp2(dtype, edge) for dtype in SIGNIFICAND),
             "}",
             "",
             "# The Taylor series of 2^r: its leading coefficients as two floats each, and the others.",

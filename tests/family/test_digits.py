@@ -29,7 +29,7 @@ def setting(request, monkeypatch):
     dtype, layout = request.param
     if layout == "portable":
         monkeypatch.setattr(NUMPY, "kernel", lambda *_: None)
-        monkeypatch.setattr(dispatch, "FRONTS", defaultdict(lambda: lambda *_: None))
+        monkeypatch.setattr(dispatch, "BINDINGS", defaultdict(lambda: lambda *_: None))
     return dtype, *LAYOUTS.get(layout, LAYOUTS["short"])
 
 

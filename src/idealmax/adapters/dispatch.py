@@ -10,7 +10,7 @@ import numpy as np
 from numpy import ndarray
 
 from idealmax.adapters import numpy
-from idealmax.adapters.numpy import FRONTS
+from idealmax.adapters.numpy import BINDINGS
 from idealmax.core.library import Decision
 from idealmax.core.loading import load
 from idealmax.core.op import AXIS, OWN, Arguments, Op, Rule, X, packed, unpacked
@@ -62,7 +62,7 @@ def apply(op: Op, arguments: Arguments, out: Any = None) -> Any:
     """Run `op` on `(x, axis, theta, temperature, where, bias, dtype, *own)`, as the user gave them."""
     x = arguments[X]
     if type(x) is ndarray:
-        result = FRONTS[op](*arguments) if out is None else FRONTS[op](*arguments, out)
+        result = BINDINGS[op](*arguments) if out is None else BINDINGS[op](*arguments, out)
         if result is not None:
             return result if op.returns is None else tuple.__new__(op.returns, result)
         run = numpy.checked

@@ -30,18 +30,18 @@ from idealmax.core.scores import (
 from idealmax.core.settings import COMPILES
 
 
-class _Fronts(dict[Op, Callable[..., Any]]):
+class _Bindings(dict[Op, Callable[..., Any]]):
     """For each op, the compiled code that checks, allocates and launches a call on plain arrays.
 
     It gives None for a call that needs converting or is wrong in any way, which Python must then check.
     """
 
     def __missing__(self, op: Op) -> Callable[..., Any]:
-        make = getattr(_kernels().get(op.name), "front", None)
+        make = getattr(_kernels().get(op.name), "binding", None)
         return self.setdefault(op, make(_first_of_its_types) if make else lambda *_: None)
 
 
-FRONTS = _Fronts()
+BINDINGS = _Bindings()
 
 
 @cache
@@ -50,7 +50,7 @@ def _kernels() -> dict[str, Any]:
 
 
 def _first_of_its_types(arguments: Arguments) -> Scores | None:
-    """For a front that has not met these types: the scores, or None if such calls must come to Python."""
+    """For a binding that has not met these types: the scores, or None if such calls must come to Python."""
     if not all(
         scale is None or isinstance(scale, Real) for scale in (arguments[THETA], arguments[TEMPERATURE])
     ):
@@ -69,7 +69,7 @@ def _readable(scores: Scores, own: Arguments) -> bool:
 
 def apply(op: Op, arguments: Arguments, out: Any = None) -> Any:
     if type(arguments[X]) is np.ndarray:
-        result = FRONTS[op](*arguments) if out is None else FRONTS[op](*arguments, out)
+        result = BINDINGS[op](*arguments) if out is None else BINDINGS[op](*arguments, out)
         if result is not None:
             return result
     return checked(op, arguments, out)

@@ -1,7 +1,7 @@
 """Backend functions that are one launch, declared by their operands.
 
 The declaration serves twice. With checked arguments it is run in Python. And because it holds for every
-shape, the compiled front can follow it straight from a user's own arguments.
+shape, the compiled binding can follow it straight from a user's own arguments.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from idealmax.core.numpy_types import name_of, named
 from idealmax.core.op import OWN, THETA, Arguments
 from idealmax.core.scores import Scores
 from idealmax.cpu import runtime
-from idealmax.cpu.front.recipe import Fit, Source, Step, X
+from idealmax.cpu.binding.recipe import Fit, Source, Step, X
 from idealmax.cpu.gathering import launch_gathering
 from idealmax.cpu.kernel import Kernel
 from idealmax.cpu.results import finished, like_x, per_slice, with_length
@@ -25,7 +25,7 @@ from idealmax.cpu.signature import UNLIMITED, signature_for
 _OPTIONS = ("scale", "scale", "where", "bias")  # θ, the temperature and so on, which follow x and the axis
 
 Unwrap = Callable[[Arguments], Scores | None]
-"""From a call's arguments to its scores, or None if no call with those types can take the front."""
+"""From a call's arguments to its scores, or None if no call with those types can take the binding."""
 
 
 class Given(NamedTuple):
@@ -79,7 +79,7 @@ class Declared:
         returned = [array if fit is Fit.ENTRIES else finished(array) for array, fit in results]
         return returned[0] if len(returned) == 1 else tuple(returned)
 
-    def front(self, unwrap: Unwrap) -> Callable[..., Any]:
+    def binding(self, unwrap: Unwrap) -> Callable[..., Any]:
         """A compiled function of a call's unchecked arguments. It gives None where Python must check them."""
 
         def learn(key: int, *arguments: Any) -> None:
@@ -88,11 +88,11 @@ class Declared:
             if (scores := unwrap(arguments)) is None or not self._teach(head, key, scores, arguments):
                 runtime.decline(head, key, arguments)
 
-        front, head = runtime.new_front(learn)
-        return front
+        binding, head = runtime.new_binding(learn)
+        return binding
 
     def _teach(self, head: runtime.Words, key: int, scores: Scores, arguments: tuple[Any, ...]) -> bool:
-        """Give a front the recipe for `(x, axis, *options, *own)`, if it can take their types."""
+        """Give a binding the recipe for `(x, axis, *options, *own)`, if it can take their types."""
         own = arguments[OWN:]
         kernel, operands, flags, one_axis, takes_bias, most = self.declare(*own)
         steps = {"x": (Step[int](Source.ARRAY, Fit.ENTRIES, X), scores.x.dtype)}
@@ -122,11 +122,11 @@ class Declared:
         return True
 
 
-def with_front(front: Callable[[Unwrap], Callable[..., Any]]) -> Callable[[Any], Any]:
-    """Give a function that is more than one launch a front, made from those of `Declared` functions."""
+def with_binding(binding: Callable[[Unwrap], Callable[..., Any]]) -> Callable[[Any], Any]:
+    """Give a function that is more than one launch a binding, made from those of `Declared` functions."""
 
     def attach(function: Any) -> Any:
-        function.front = front
+        function.binding = binding
         return function
 
     return attach
@@ -147,7 +147,7 @@ def _allocate(scores: Scores, result: New, count: int) -> Any:
 def _step(
     scores: Scores, operand: Given | New, own: tuple[Any, ...]
 ) -> tuple[Step[int], np.dtype[Any]] | None:
-    """How the front comes by an operand, and its type. None if the argument needs converting or is wrong."""
+    """How the binding comes by an operand, and its type. None if the argument needs converting or is wrong."""
     if isinstance(operand, New):
         dtype, out = named(operand.dtype or scores.result), _out(operand, own)
         if operand.out is None or out is None:

@@ -56,9 +56,9 @@ class _Job:
             for i, operand in enumerate(variant.operands)
         ]
         workspace = (workspace + (LINE - 1)) & -LINE
-        own = workspace + share.thread * geometry.scratch_bytes
+        scratch = workspace + share.thread * geometry.scratch_bytes
         self.scratch = Pointer.at(
-            select(geometry.scratch_bytes > STACK_BYTES, own, stack(STACK_BYTES).address())
+            select(geometry.scratch_bytes > STACK_BYTES, scratch, stack(STACK_BYTES).address())
         )
         self.shared = workspace + geometry.threads * geometry.scratch_bytes
         scalars = {v.operand.name: v.load(v.origin) for v in self.views if v.operand.role == "scalar"}
@@ -170,8 +170,8 @@ class _Job:
             part = parts[0] + parts[1] - 1 - turn  # the last one read is the likeliest to be cached still
             for _, start, n in self._pieces(part):
                 for tile in self.tiles(self._with_stash(block, store.parts, part), start, n, True, True):
-                    own = store.load(tile, part) if self.variant.stashes else None
-                    kernel.write(tile, kernel.theta(tile), store.load(tile, None), own)
+                    piece = store.load(tile, part) if self.variant.stashes else None
+                    kernel.write(tile, kernel.theta(tile), store.load(tile, None), piece)
 
 
 class _States:
@@ -195,4 +195,4 @@ class _States:
     def load(self, tile: Tile, part: Value | None) -> Any:
         fields = self._fields(tile, part)
         lanes = 0 if tile.block.variant.one_row else tile.lanes
-        return mapped(lambda value: next(fields).load(value.kind, lanes).widen(tile.lanes), self.example)
+        return mapped(lambda value: next(fields).load(value.dtype, lanes).widen(tile.lanes), self.example)

@@ -31,7 +31,7 @@ def _far(floats: Floats) -> int:
 
 def _exp2(r: Pair) -> Pair:
     """`2^r` for |r| ≤ 1/2, to nearly twice the working precision: a sum may be converted many times over."""
-    r, (leading, others) = exact_sum(*r), EXP2_SERIES[r.hi.kind]
+    r, (leading, others) = exact_sum(*r), EXP2_SERIES[r.hi.dtype]
     total = Pair.of(polynomial(r.hi, others))
     for hi, lo in reversed(leading):
         total = total.times(r).plus(Pair(r.hi.full(hi), r.hi.full(lo)))
@@ -63,7 +63,7 @@ class Shift(NamedTuple):
 
     @staticmethod
     def at(peak: Value, theta: Theta, coefficients: tuple[float, ...]) -> Shift:
-        floats = FLOATS[peak.kind]
+        floats = FLOATS[peak.dtype]
         peak = select(peak == -INF, 0, peak)
         binades = theta.stretched(peak) * theta.k.hi
         far = abs(binades) > _far(floats)
@@ -79,12 +79,12 @@ class Shift(NamedTuple):
     @property
     def is_fine(self) -> bool:
         """Whether the result is as wide as the work. A narrower one could not show the low parts."""
-        return self.coefficients == EXP2[self.peak.kind, FLOATS[self.peak.kind].fraction_bits + 1]
+        return self.coefficients == EXP2[self.peak.dtype, FLOATS[self.peak.dtype].fraction_bits + 1]
 
     @property
     def _polynomial(self) -> tuple[float, ...]:
         """`c·2^r` for |r| ≤ 1/2."""
-        return SCALED_EXP2[self.peak.kind] if self.is_fine else (1, *self.coefficients)
+        return SCALED_EXP2[self.peak.dtype] if self.is_fine else (1, *self.coefficients)
 
     def _settle(self, x: Value, origin: Value, difference: Value) -> Value:
         """`difference` as the extreme lanes need it: inf − inf is 0 here, and θ's stretch is applied."""
@@ -123,7 +123,7 @@ class Shift(NamedTuple):
         return Pair(hi - self.height, lo)
 
     def _lifted(self, near_one: Pair) -> Pair:
-        return near_one.times(self.peak.full(self._polynomial[0] * 2.0 ** FLOATS[self.peak.kind].lift))
+        return near_one.times(self.peak.full(self._polynomial[0] * 2.0 ** FLOATS[self.peak.dtype].lift))
 
     def peak_exp(self) -> Pair:
         """`exp(peak)` within 0.13 half-ULPs."""
@@ -146,7 +146,7 @@ class Shift(NamedTuple):
         apart because their product may be below the range, while the converted exponential is not.
         The first has `HEADROOM`, which the second takes back.
         """
-        floats = FLOATS[self.peak.kind]
+        floats = FLOATS[self.peak.dtype]
         limit = 3 * _far(floats) * self.theta.binade
         drop = self._settle(lower.offset, self.offset, lower.offset - self.offset)
         power = self.theta.k.times(minimum(maximum(drop, -limit), limit))

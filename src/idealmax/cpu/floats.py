@@ -39,29 +39,29 @@ one near the smallest normal number would be subnormal, and its rounding would c
 
 def nearest_integer(x: Value) -> Value:
     """For |x| up to 2^22."""
-    rounder = FLOATS[x.kind].rounder
+    rounder = FLOATS[x.dtype].rounder
     return (x + rounder) - rounder
 
 
 def as_exponent(rounded: Value) -> Value:
     """Move the integer in the low bits to the exponent field. Its 0 gives 0.0."""
-    return (rounded.bits() << FLOATS[rounded.kind].fraction_bits).view(rounded.kind)
+    return (rounded.bits() << FLOATS[rounded.dtype].fraction_bits).view(rounded.dtype)
 
 
 def power_of_two(n: Value) -> Value:
     """2^n for whole n from 1 − bias to bias, and 0 for n = −bias."""
-    floats = FLOATS[n.kind]
+    floats = FLOATS[n.dtype]
     return as_exponent(n + (floats.rounder + floats.bias))
 
 
 def nearest_log2_ratio(a: Value, b: Value) -> Value:
     """A whole number within 0.59 of `log2(a/b)`, for a ≥ b > 0: a float's bits are nearly its logarithm."""
-    floats = FLOATS[a.kind]
+    floats = FLOATS[a.dtype]
     difference = a.bits() - b.bits() + 2 ** (floats.fraction_bits - 1)
     whole = (difference >> floats.fraction_bits) & (
         2 * floats.bias + 1
     )  # masked, the shift need not be signed
-    return (whole | a.full(floats.rounder).bits()).view(a.kind) - floats.rounder
+    return (whole | a.full(floats.rounder).bits()).view(a.dtype) - floats.rounder
 
 
 def polynomial(x: Value, coefficients: Sequence[float]) -> Value:

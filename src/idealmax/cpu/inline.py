@@ -36,13 +36,13 @@ def _as_intrinsic(body: Callable[[Strided, Strided | None, Value | None], Value]
     """A function of a 1-D array, another or None, and a number or None, for Numba code to call."""
 
     def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: list[ir.Value]) -> Any:
-        def adopt(kind: Any, node: ir.Value) -> Any:
-            if isinstance(kind, types.NoneType):
+        def adopt(numba_type: Any, node: ir.Value) -> Any:
+            if isinstance(numba_type, types.NoneType):
                 return None
-            if not isinstance(kind, types.Array):
-                return Value(context.cast(builder, node, kind, types.float64), "float64")
-            array, dtype = context.make_array(kind)(context, builder, node), as_dtype(kind.dtype)
-            stride = None if kind.is_contig else Value(builder.extract_value(array.strides, 0), "int64")
+            if not isinstance(numba_type, types.Array):
+                return Value(context.cast(builder, node, numba_type, types.float64), "float64")
+            array, dtype = context.make_array(numba_type)(context, builder, node), as_dtype(numba_type.dtype)
+            stride = None if numba_type.is_contig else Value(builder.extract_value(array.strides, 0), "int64")
             return Strided(
                 Format(dtype.name, dtype.itemsize), Pointer(array.data), Value(array.nitems, "int64"), stride
             )
@@ -77,26 +77,26 @@ def on_slice(kernel: type[Kernel]) -> Any:
     whole = type(kernel.__name__, (kernel,), {"one_row": True})
 
     def body(x: Strided, y: Strided | None, theta: Value | None) -> Value:
-        kind = result_type(x.format.name, None)
+        dtype = result_type(x.format.name, None)
         result, scale = stack(8), stack(8)
-        result.store(constant(-INF, kind))
-        number = Format(kind, constant(0, kind).itemsize)
+        result.store(constant(-INF, dtype))
+        number = Format(dtype, constant(0, dtype).itemsize)
         arguments = {"x": x, **({"result": Strided(number, result, x.n, None)} if y is None else {"y": y})}
         lanes = target.TARGET.vector_bytes // number.itemsize
         if theta is not None:
             scale.store(theta)
             arguments["any_scale"] = Strided(Format("float64", 8), scale, x.n, None)
         with when((x.n > 0) & (x.n < lanes)):
-            _run(whole, kind, lanes, arguments, _Clamped)
+            _run(whole, dtype, lanes, arguments, _Clamped)
         with when(x.n >= lanes):
-            _run(whole, kind, lanes, arguments, View)
-        return result.load(kind)
+            _run(whole, dtype, lanes, arguments, View)
+        return result.load(dtype)
 
     return _as_intrinsic(body)
 
 
 def _run(
-    kernel: type[Kernel], kind: str, lanes: int, arguments: dict[str, Strided], view: type[View]
+    kernel: type[Kernel], dtype: str, lanes: int, arguments: dict[str, Strided], view: type[View]
 ) -> None:
     views, n = {}, arguments["x"].n
     for name, (form, address, _, stride) in arguments.items():
@@ -106,7 +106,7 @@ def _run(
         views[name] = view(operand, address, n.full(0), [(n, form.itemsize if stride is None else stride)])
     operands = tuple(view.operand for view in views.values())
     stashes = kernel.stashes and views["y"].operand.access == "unit"
-    variant = Variant(kernel, (), False, kind, kind, kind, "rows", lanes, 1, False, stashes, 1, operands)
+    variant = Variant(kernel, (), False, dtype, dtype, dtype, "rows", lanes, 1, False, stashes, 1, operands)
     zero, one, instance = n.full(0), n.full(1), kernel(variant, {})
     geometry = Geometry(n, *[zero] * (len(Geometry._fields) - 1))
     tile = Rows(Block(variant, geometry, instance, views, one, stack(1), stack(1)), zero, zero, one, zero, n)

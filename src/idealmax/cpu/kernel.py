@@ -17,9 +17,9 @@ ROLES: dict[str, Role] = {
     "any_scale": "slice",
     "y": "write",
     "result": "slice",
-    "seed": "slice",
+    "slice_dy": "slice",
 }
-"""`result` has a value per slice. So has `seed`, the gradient for such a result."""
+"""`result` has a value per slice. So has `slice_dy`, the gradient for such a result."""
 RESULT_BITS = {"float16": 11, "bfloat16": 8, "float32": 24, "float64": 53}
 
 
@@ -46,13 +46,13 @@ class Kernel:
     """Whether rows must come one to a tile, as scans need."""
 
     def __init__(self, variant: Variant, scalars: dict[str, Value]) -> None:
-        self.variant, self.scalars, self.kind = variant, scalars, variant.kind
+        self.variant, self.scalars, self.dtype = variant, scalars, variant.dtype
         self.names = {operand.name for operand in variant.operands} | set(variant.flags)
-        self.bits = max(RESULT_BITS[variant.result], 24 if self.kind == "float64" else 0)
-        self.coefficients = EXP2[self.kind, self.bits]
+        self.bits = max(RESULT_BITS[variant.result], 24 if self.dtype == "float64" else 0)
+        self.coefficients = EXP2[self.dtype, self.bits]
         self.shared_theta = None
         if not self.has("any_scale"):
-            self.shared_theta = Theta.ordinary(self.kind, scalars.get("scale"), self.variant.reciprocal)
+            self.shared_theta = Theta.ordinary(self.dtype, scalars.get("scale"), self.variant.reciprocal)
 
     @classmethod
     def role(cls, name: str) -> Role:
@@ -65,21 +65,21 @@ class Kernel:
     def read(self, stream: str, fetch: Fetch) -> Value:
         """`x + bias`, and −inf where the entry is excluded. Other streams come as they are."""
         if stream != "x":
-            return fetch(stream, self.kind)
+            return fetch(stream, self.dtype)
         return self.with_options(fetch, "x")
 
     def with_options(self, fetch: Fetch, name: str) -> Value:
         x = fetch(name, self.variant.work)
         if self.has("bias"):
             x = x + fetch("bias", self.variant.work)
-        x = x.to(self.kind)
+        x = x.to(self.dtype)
         if self.has("masked"):
             x = select(fetch("masked", "bool"), -INF, x)
         return select(fetch("where", "bool"), x, -INF) if self.has("where") else x
 
     def theta(self, tile: Tile) -> Theta:
         return self.shared_theta or Theta.general(
-            self.kind, tile.take("any_scale", "float64"), self.variant.reciprocal
+            self.dtype, tile.take("any_scale", "float64"), self.variant.reciprocal
         )
 
     def shift(self, theta: Theta, peak: Value) -> Shift:
@@ -101,5 +101,5 @@ class Kernel:
     def conclude(self, tile: Tile, theta: Theta, state: Any) -> None:
         """Runs once for a slice."""
 
-    def write(self, tile: Tile, theta: Theta, state: Any, own: Any) -> None:
-        """Runs for each piece. `own` is the piece's state if the slice is split and the piece stashed."""
+    def write(self, tile: Tile, theta: Theta, state: Any, piece: Any) -> None:
+        """Runs for each piece. `piece` is its state, if the slice is split and its exponentials were stashed."""

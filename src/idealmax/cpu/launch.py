@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from idealmax.core.backend import ORDINARY_SCALES
 from idealmax.core.scores import Scores
 from idealmax.cpu import runtime
-from idealmax.cpu.front.recipe import Fit, Source, Step, X
+from idealmax.cpu.binding.recipe import Fit, Source, Step, X
 from idealmax.cpu.kernel import Kernel
 from idealmax.cpu.signature import Types, signature_for
 
@@ -23,7 +23,7 @@ EXPANDED_BYTES = 2**19
 """An option that needs several strides along a slice is written out if that takes no more; else gathered."""
 
 _LOWEST, _HIGHEST = ORDINARY_SCALES
-_ROOM = 2  # its place among the front's arguments: x, the axes, the room, and the other operands
+_ROOM = 2  # its place among the binding's arguments: x, the axes, the room, and the other operands
 _FLOAT64 = np.dtype(np.float64)
 
 
@@ -48,17 +48,17 @@ def launch(kernel: type[Kernel], scores: Scores, more: Arrays, *flags: str, room
     """Run `kernel` on a non-empty x, its options and `more` operands. Each thread gets `room` bytes."""
     x, axes, _, reciprocal, _, _, work, result, _ = scores
     given, types = operands(scores) | more, (reciprocal, work, result)
-    nested = _front(kernel, flags, types, False, *given)(x, axes, room, *given.values())
+    nested = _binding(kernel, flags, types, False, *given)(x, axes, room, *given.values())
     if nested is not None:
         copies = _with_adjacent_axes(kernel, {"x": x} | given, axes, nested)
-        _front(kernel, flags, types, True, *given)(copies["x"], axes, room, *map(copies.get, given))
+        _binding(kernel, flags, types, True, *given)(copies["x"], axes, room, *map(copies.get, given))
         for name in nested:
             if kernel.role(name) == "write":
                 given[name][...] = copies[name]
 
 
 @cache
-def _front(
+def _binding(
     kernel: Any, flags: tuple[str, ...], types: Types, gathers: bool, *names: str
 ) -> Callable[..., Any]:
     def learn(key: int, x: NDArray[Any], axes: tuple[int, ...], room: int, *given: Any) -> None:
@@ -70,8 +70,8 @@ def _front(
             dtypes.append((name, _FLOAT64 if name == "scale" else value.dtype))
         signature_for(kernel, flags, types, tuple(dtypes), gathers).teach(head, key, steps, room=_ROOM)
 
-    front, head = runtime.new_front(learn)
-    return front
+    binding, head = runtime.new_binding(learn)
+    return binding
 
 
 def _with_adjacent_axes(
@@ -83,8 +83,8 @@ def _with_adjacent_axes(
     order = [axis for axis in range(x.ndim) if axis not in along] + along
     for name in nested:
         array, written = given[name], kernel.role(name) == "write"
-        own = (1,) * (x.ndim - array.ndim) + array.shape
-        shape = [x.shape[axis] if axis in along else own[axis] for axis in order]
+        padded = (1,) * (x.ndim - array.ndim) + array.shape
+        shape = [x.shape[axis] if axis in along else padded[axis] for axis in order]
         if written and copies["x"] is not x and x.dtype == array.dtype:
             copies[name] = copies["x"]
         elif name not in ("where", "bias") or prod(shape) * array.itemsize <= EXPANDED_BYTES:

@@ -24,7 +24,7 @@ def log1p_ratio(rest: Pair, top: Pair, scale: float = 1) -> Pair:
     s_lo = fma(-s, mean.lo, fma(-s, mean.hi, excess.hi) + excess.lo) * inverse
     square = s * (s * scale**-2)
     # The series' slope, by which the low part counts, is 1 + s²/4.
-    series = fma(square, fma(s, polynomial(square, LOG[s.kind]), s_lo * 0.25), s_lo)
+    series = fma(square, fma(s, polynomial(square, LOG[s.dtype]), s_lo * 0.25), s_lo)
     hi, lo = ordered_sum(n * (LN_2[0] * scale), s)
     return ordered_sum(hi, lo + fma(n, LN_2[1] * scale, series))
 
@@ -36,4 +36,4 @@ def rough_log1p_ratio(rest: Value, top: Value) -> Value:
     base = top * power_of_two(n)
     s = ((top - base) + rest) / ((total + base) * 0.5)
     square = s * s
-    return fma(n, sum(LN_2), fma(s * square, polynomial(square, LOG[top.kind]), s))
+    return fma(n, sum(LN_2), fma(s * square, polynomial(square, LOG[top.dtype]), s))

@@ -23,12 +23,12 @@ class Pair(NamedTuple):
     def constant(hi: float, lo: float) -> Pair:
         return Pair(constant(hi, "float64"), constant(lo, "float64"))
 
-    def to(self, kind: str) -> Pair:
+    def to(self, dtype: str) -> Pair:
         """Narrow a float64 pair."""
-        if kind == self.hi.kind:
+        if dtype == self.hi.dtype:
             return self
-        hi = self.hi.to(kind)
-        return Pair(hi, (self.hi - hi.to("float64") + self.lo).to(kind))
+        hi = self.hi.to(dtype)
+        return Pair(hi, (self.hi - hi.to("float64") + self.lo).to(dtype))
 
     def rounded(self) -> Value:
         """The nearest float. An infinite `hi` leaves `lo` meaningless."""

@@ -45,7 +45,7 @@ class Mass(NamedTuple):
     def sum(self) -> Pair:
         return self.total or self.apart.rest.plus(self.apart.top)  # type: ignore[union-attr]
 
-    def spoilage(self) -> Value:
+    def nan_flag(self) -> Value:
         """NaN in a NaN slice, else 0."""
         return self.sum().hi * 0
 
@@ -77,7 +77,7 @@ class Mass(NamedTuple):
         """The highest score plus `log_total`. They may cancel, so both come in two parts."""
         theta, logarithm = shift.theta, self._larger_log_total(shift)
         size = maximum(abs(self.peak), abs(theta.stretched(self.peak)))
-        has_room = size < FLOATS[size.kind].largest * 2.0**-48  # for `HEADROOM` and an ordinary θ
+        has_room = size < FLOATS[size.dtype].largest * 2.0**-48  # for `HEADROOM` and an ordinary θ
         peak = theta.stretched(select(has_room, self.peak * _LARGER, self.peak))
         highest = Pair.of(peak) if theta.value is None else theta.value.times(peak)
         total = logarithm.scaled(select(has_room, 1, peak.full(1 / _LARGER))).plus(highest)
@@ -101,7 +101,7 @@ def gaps(at: Cursor, shift: Shift, minus: Value | None = None, stream: str = "x"
     return shift.gap(shift.theta.orient(at(stream)), at(minus))
 
 
-def weigh(
+def sum_exp(
     kernel: Kernel,
     tile: Tile,
     theta: Theta,
@@ -113,9 +113,9 @@ def weigh(
     """Find the peak, then sum the exponentials. `also` reduces more terms, made from them, in that pass."""
     peak = find_peak(tile, theta)
     shift = kernel.shift(theta, peak)
-    anchor = 2.0 ** FLOATS[kernel.kind].lift
+    anchor = 2.0 ** FLOATS[kernel.dtype].lift
     if shift.is_fine:  # the error budget has no room for a rounded addition
-        may_be_long = kernel.kind == "float32" and (kernel.variant.layout == "rows" or not kernel.splits)
+        may_be_long = kernel.dtype == "float32" and (kernel.variant.layout == "rows" or not kernel.splits)
         whole = OrderedSum(1, anchor, tile.n > MOST_ANCHORED if may_be_long else None)
         others = PositiveSum(1)
     else:
@@ -134,11 +134,11 @@ def weigh(
     return Mass(peak, summed, beside), more
 
 
-def probabilities(kernel: Kernel, theta: Theta, mass: Mass, own: Mass | None) -> Callable[[Cursor], Value]:
-    """The softmax at a cursor, after `weigh`. Stashed exponentials stand under their `own` piece's shift."""
+def probabilities(kernel: Kernel, theta: Theta, mass: Mass, piece: Mass | None) -> Callable[[Cursor], Value]:
+    """The softmax at a cursor, after `sum_exp`. Stashed exponentials stand under the shift of their `piece`."""
     shift = kernel.shift(theta, mass.peak)
-    if own is not None:
-        factor, power = shift.conversion(kernel.shift(theta, own.peak))
+    if piece is not None:
+        factor, power = shift.conversion(kernel.shift(theta, piece.peak))
         normaliser = Normaliser(mass.weight().times(factor), power)
     else:  # a narrower result needs no headroom
         normaliser = mass.normaliser() if shift.is_fine else Normaliser(mass.weight(), 1)

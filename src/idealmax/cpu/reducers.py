@@ -83,15 +83,15 @@ class Add(Reducer):
         return a + b
 
 
-class Spoilage(Reducer):
+class NanFlag(Reducer):
     """NaN if any term is, and else 0: what a dead entry's gradient should be. Terms come from `term`."""
 
     @staticmethod
     def term(x: Value) -> Value:
-        return select(x != x, x.bits().full(-1), 0).view(x.kind)
+        return select(x != x, x.bits().full(-1), 0).view(x.dtype)
 
     def merge(self, a: Value, b: Value) -> Value:
-        return (a.bits() | b.bits()).view(a.kind)
+        return (a.bits() | b.bits()).view(a.dtype)
 
 
 @dataclass(frozen=True)

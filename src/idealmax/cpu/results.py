@@ -12,7 +12,7 @@ from idealmax.core.arguments import shape_with_length
 from idealmax.core.axes import per_slice_shape
 from idealmax.core.numpy_types import named
 from idealmax.core.scores import Scores
-from idealmax.cpu.front.arguments import CACHED_RESULTS
+from idealmax.cpu.binding.arguments import CACHED_RESULTS
 
 Array = NDArray[Any]
 

@@ -14,14 +14,14 @@ from numpy.typing import NDArray
 from idealmax.core.loading import busy
 from idealmax.core.thread_count import allowed_threads
 from idealmax.cpu import entry, pool
+from idealmax.cpu.binding.function import binding
+from idealmax.cpu.binding.recipe import MOST_ARGUMENTS, Context, Recipe
 from idealmax.cpu.compiler import addresses_of
-from idealmax.cpu.front.function import front
-from idealmax.cpu.front.recipe import MOST_ARGUMENTS, Context, Recipe
 
 Words = NDArray[np.int64]
 
 _METH_FASTCALL = 0x80
-_front, _push, _reset = addresses_of("runtime", (3, front), (2, entry.push), (0, pool.reset))
+_binding, _push, _reset = addresses_of("runtime", (3, binding), (2, entry.push), (0, pool.reset))
 _kept: list[Any] = []
 """All whose addresses compiled code holds."""
 
@@ -57,7 +57,7 @@ def add_record(head: Words, key: Sequence[int], fields: Sequence[int]) -> None:
 
 
 def decline(head: Words, key: int, arguments: Sequence[Any]) -> None:
-    """Tell a front to take no call with the key at that address, which holds the addresses of their types."""
+    """Tell a binding to take no call with the key at that address, which holds the addresses of their types."""
     _kept.extend(map(type, arguments))
     add_record(head, words_at(key, MOST_ARGUMENTS), [0] * len(Recipe._fields))
 
@@ -65,15 +65,15 @@ def decline(head: Words, key: int, arguments: Sequence[Any]) -> None:
 _NUMPY = _python_api("PyCapsule_GetPointer", ctypes.c_int64, ctypes.py_object, ctypes.c_char_p)(
     _ARRAY_API, None
 )
-_METHOD = words([words([int.from_bytes(b"front", "little")]).ctypes.data, _front, _METH_FASTCALL, 0])
+_METHOD = words([words([int.from_bytes(b"binding", "little")]).ctypes.data, _binding, _METH_FASTCALL, 0])
 """A `PyMethodDef`: the name, the code, its form, and no docstring."""
 _new_function = _python_api(
     "PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
 )
 
 
-def new_front(learn: Callable[..., None]) -> tuple[Callable[..., Any], Words]:
-    """A front function, and the head of its list of recipes.
+def new_binding(learn: Callable[..., None]) -> tuple[Callable[..., Any], Words]:
+    """A binding function, and the head of its list of recipes.
 
     For arguments that it has no recipe for, it calls `learn(address of their key, *arguments)`.
     """

@@ -10,9 +10,9 @@ import numpy as np
 
 from idealmax.core.numpy_types import name_of
 from idealmax.cpu import runtime
+from idealmax.cpu.binding.recipe import MOST_ARGUMENTS, Recipe, Step
 from idealmax.cpu.compiler import addresses_of
 from idealmax.cpu.driver import work
-from idealmax.cpu.front.recipe import MOST_ARGUMENTS, Recipe, Step
 from idealmax.cpu.kernel import Kernel
 from idealmax.cpu.simd import Format
 from idealmax.cpu.variant import LAYOUTS, MOST_OPERANDS, Access, Choice, Operand, Traits, Variant
@@ -42,14 +42,14 @@ class Signature:
         gathers: bool,
     ) -> None:
         reciprocal, work_type, result = types
-        kind = "float64" if kernel.in_float64 else work_type
+        computed = "float64" if kernel.in_float64 else work_type
         formats = {name: Format(name_of(dtype), dtype.itemsize, not dtype.isnative) for name, dtype in dtypes}
         operands = tuple(
             Operand(name, form, kernel.role(name), "strided", False) for name, form in formats.items()
         )
         self.gathers = gathers
         self.base = Variant(
-            kernel, flags, reciprocal, work_type, kind, result, "rows", 0, 0, False, False, 0, operands
+            kernel, flags, reciprocal, work_type, computed, result, "rows", 0, 0, False, False, 0, operands
         )
 
         def bits(role: str, raw: str | None = None) -> int:
@@ -58,7 +58,7 @@ class Signature:
             )
 
         traits = Traits(
-            itemsize=8 if kind == "float64" else 4,
+            itemsize=8 if computed == "float64" else 4,
             splits=int(kernel.splits),
             longest_panel=int(min(kernel.longest_panel, UNLIMITED)),
             stashes=int(kernel.stashes),
@@ -66,7 +66,7 @@ class Signature:
             panels=len(self.base.panels),
             reads=bits("read"),
             writes=bits("write"),
-            holders=bits("write", kind),
+            holders=bits("write", computed),
         )
         itemsizes = [operand.format.itemsize for operand in operands]
         self.table = runtime.words([0, *traits, *itemsizes, *[0] * (MOST_OPERANDS - len(operands))])
@@ -102,7 +102,7 @@ class Signature:
         most: int = UNLIMITED,
         room: int = 0,
     ) -> None:
-        """Give a front the `Recipe` for the arguments whose key is at the address `key`."""
+        """Give a binding the `Recipe` for the arguments whose key is at the address `key`."""
         recipe = Recipe(
             self.table.ctypes.data,
             runtime.address(self.add_variant),

@@ -39,36 +39,36 @@ class Theta(NamedTuple):
     odd: Oddities | None = None
 
     @staticmethod
-    def ordinary(kind: str, scale: Value | None = None, reciprocal: bool = False) -> Theta:
+    def ordinary(dtype: str, scale: Value | None = None, reciprocal: bool = False) -> Theta:
         value = None if scale is None else Pair.of(scale).reciprocal() if reciprocal else Pair.of(scale)
         k = Pair.constant(*LOG2_E)
-        k = (k if value is None else value.times(k)).to(kind)
-        return Theta(value and value.to(kind), k, 1 / k.hi)
+        k = (k if value is None else value.times(k)).to(dtype)
+        return Theta(value and value.to(dtype), k, 1 / k.hi)
 
     @staticmethod
-    def general(kind: str, scale: Value, reciprocal: bool) -> Theta:
+    def general(dtype: str, scale: Value, reciprocal: bool) -> Theta:
         """From any float64 θ, or temperature if `reciprocal`."""
-        floats = FLOATS[kind]
+        floats = FLOATS[dtype]
         significand, exponent = _decompose(abs(scale))
         if (
             reciprocal
         ):  # keep θ's significand at 1 or above: what overflows in stretching is then out of range
             significand, exponent = significand * 0.5, -1 - exponent
         stretched = abs(exponent) > log2(ORDINARY_SCALES[1])
-        theta = Theta.ordinary(kind, select(stretched, significand, abs(scale)), reciprocal)
-        remaining, stretch = select(stretched, exponent, 0).to(kind), []
+        theta = Theta.ordinary(dtype, select(stretched, significand, abs(scale)), reciprocal)
+        remaining, stretch = select(stretched, exponent, 0).to(dtype), []
         for _ in range(3):
             step = minimum(maximum(remaining, 1 - floats.bias), floats.bias)
             stretch.append(power_of_two(step))
             remaining = remaining - step
         negative, zero = scale < 0, scale == (INF if reciprocal else 0)
-        sign = select(negative, -1, (~zero).to(kind))
-        ceiling = select(zero, constant(floats.largest, kind), INF)
+        sign = select(negative, -1, (~zero).to(dtype))
+        ceiling = select(zero, constant(floats.largest, dtype), INF)
         odd = Oddities(
             sign,
             ceiling,
             tuple(stretch),
-            (exponent > 2048).to(kind),
+            (exponent > 2048).to(dtype),
             (negative | zero).any(),
             stretched.any(),
         )

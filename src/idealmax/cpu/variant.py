@@ -44,7 +44,7 @@ class Variant(NamedTuple):
     reciprocal: bool
     work: str
     """The type in which `x + bias` is rounded."""
-    kind: str
+    dtype: str
     """The type in which the kernel computes."""
     result: str
     layout: Layout

@@ -1,6 +1,7 @@
 """softmax, log_softmax and logsumexp.
 
-They call the compiled front themselves, since the way through `apply` would add half to a small call's time.
+They call the compiled binding themselves, since the way through `apply` would add half to a small call's
+time.
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ from typing import Any
 from numpy import ndarray
 
 from idealmax.adapters.dispatch import apply
-from idealmax.adapters.numpy import FRONTS
+from idealmax.adapters.numpy import BINDINGS
 from idealmax.core import arguments as checks
 from idealmax.core.axes import LAST, UNSET, Axis, along, per_slice_shape
 from idealmax.core.backend import LIKELY
@@ -74,7 +75,7 @@ def softmax(
     """
     op = SOFTMAX_AND_LOGSUMEXP if return_logsumexp else SOFTMAX
     if type(x) is ndarray and dim is UNSET:
-        y = FRONTS[op](x, -1 if axis is LAST else axis, theta, temperature, where, bias, dtype, out)
+        y = BINDINGS[op](x, -1 if axis is LAST else axis, theta, temperature, where, bias, dtype, out)
         if y is not None:
             return y
     return apply(op, (x, along(axis, dim), theta, temperature, where, bias, dtype), out)
@@ -102,7 +103,7 @@ def log_softmax(
     """
     op = LOG_SOFTMAX_AND_LOGSUMEXP if return_logsumexp else LOG_SOFTMAX
     if type(x) is ndarray and dim is UNSET:
-        y = FRONTS[op](x, -1 if axis is LAST else axis, theta, temperature, where, bias, dtype, out)
+        y = BINDINGS[op](x, -1 if axis is LAST else axis, theta, temperature, where, bias, dtype, out)
         if y is not None:
             return y
     return apply(op, (x, along(axis, dim), theta, temperature, where, bias, dtype), out)
@@ -130,7 +131,7 @@ def logsumexp(
     array([1.00069315e+03, 2.86251858e-20])
     """
     if type(x) is ndarray and dim is UNSET:
-        y = FRONTS[LOGSUMEXP](
+        y = BINDINGS[LOGSUMEXP](
             x, -1 if axis is LAST else axis, theta, temperature, where, bias, dtype, keepdims, out
         )
         if y is not None:

@@ -12,7 +12,7 @@ from torch import Tensor, bfloat16, from_numpy, get_num_threads
 from torch._C import _to_dlpack
 
 from idealmax.adapters import numpy
-from idealmax.adapters.numpy import FRONTS
+from idealmax.adapters.numpy import BINDINGS
 from idealmax.adapters.torch.tensors import other_device, type_name
 from idealmax.core.dtypes import as_float
 from idealmax.core.library import Decision
@@ -97,7 +97,7 @@ def compute(op: Op, arguments: Arguments, places: list[int], out: Any = None, la
         in_place, out = out is arguments[X], _writeable(out)
         values[X] = out if in_place else values[X]
     if (x := values[X]).size < _THREADED:
-        if out is not None or (y := FRONTS[op](*values)) is None:  # as `numpy.apply` would, a call sooner
+        if out is not None or (y := BINDINGS[op](*values)) is None:  # as `numpy.apply` would, a call sooner
             y = numpy.apply(op, values, out)
         y = y[-1] if last else y
         return from_numpy(y) if type(y) is ndarray and y.itemsize > 2 else as_tensor(y)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
+from idealmax.cpu.binding.recipe import Fit
 from idealmax.cpu.declared import Declared, Given, Launch, New
-from idealmax.cpu.front.recipe import Fit
 from idealmax.cpu.kernel import Kernel
 from idealmax.cpu.kernels.core import LogSoftmax, LogSumExp, Softmax
 

@@ -13,8 +13,8 @@ from idealmax.core.arguments import REDUCTIONS
 from idealmax.core.numpy_types import UNROUNDED, mean, name_of, rounded
 from idealmax.core.op import OWN, Arguments
 from idealmax.core.scores import Scores
-from idealmax.cpu.declared import Declared, Given, Launch, New, Unwrap, with_front
-from idealmax.cpu.front.recipe import Fit, Source
+from idealmax.cpu.binding.recipe import Fit, Source
+from idealmax.cpu.declared import Declared, Given, Launch, New, Unwrap, with_binding
 from idealmax.cpu.kernel import Kernel
 from idealmax.cpu.kernels.cross_entropy import CrossEntropy, CrossEntropyGradient, IndexGradient
 from idealmax.cpu.kernels.divergence import Divergence, DivergenceGradient, Origins, OtherGradient, Peaks
@@ -35,7 +35,7 @@ def _loss(
     if dy is None:
         launch(CrossEntropy, scores, arrays)
         return finished(loss)
-    arrays |= {"seed": dy, "y": like_x(scores)}
+    arrays |= {"slice_dy": dy, "y": like_x(scores)}
     launch(CrossEntropyGradient if smoothing or "target" in arrays else IndexGradient, scores, arrays)
     return finished(loss), arrays["y"]
 
@@ -50,23 +50,23 @@ def _class_losses(index: Array) -> Launch:
 
 def _class_gradients(fit: Fit, index: Array, dy: Array) -> Launch:
     results: dict[str, Given | New] = {"result": New(Fit.SLICES), "y": New(Fit.ENTRIES)}
-    return Launch(IndexGradient, {"index": _INDEX, "seed": Given(1, fit), **results}, one_axis=True)
+    return Launch(IndexGradient, {"index": _INDEX, "slice_dy": Given(1, fit), **results}, one_axis=True)
 
 
-def _class_front(unwrap: Unwrap, declared: Declared) -> Callable[..., Any]:
-    """The kernels give losses in the working type, so a front serves only where that is the result's."""
+def _class_binding(unwrap: Unwrap, declared: Declared) -> Callable[..., Any]:
+    """The kernels give losses in the working type, so a binding serves only where that is the result's."""
 
     def unrounded(arguments: Arguments) -> Scores | None:
         scores = unwrap(arguments)
         return scores if scores and scores.work == scores.result else None
 
-    return declared.front(unrounded)
+    return declared.binding(unrounded)
 
 
-def _gradient_front(unwrap: Unwrap) -> Callable[..., Any]:
+def _gradient_binding(unwrap: Unwrap) -> Callable[..., Any]:
     """It takes the common arguments, the index, and a `dy` per slice or a float for all."""
     for_all, per_slice = (
-        _class_front(unwrap, Declared(partial(_class_gradients, fit)))
+        _class_binding(unwrap, Declared(partial(_class_gradients, fit)))
         for fit in (Fit.CHECKED_SLICES, Fit.SLICES)
     )
     return lambda common, index, dy: (
@@ -78,29 +78,29 @@ def _one_number(dy: Any) -> Any:
     return float(dy) if type(dy) is np.ndarray and not dy.ndim and dy.dtype in UNROUNDED else dy
 
 
-def _log_prob_front(unwrap: Unwrap) -> Callable[..., Any]:
-    losses = _class_front(unwrap, _class_losses)
+def _log_prob_binding(unwrap: Unwrap) -> Callable[..., Any]:
+    losses = _class_binding(unwrap, _class_losses)
     return lambda *arguments: None if (each := losses(*arguments)) is None else 0 - each
 
 
-@with_front(_log_prob_front)
+@with_binding(_log_prob_binding)
 def log_prob(scores: Scores, index: Array) -> Any:
     return rounded(0 - _loss(scores, {"index": index}, None, 0.0), scores.result)
 
 
-def _grad_log_prob_front(unwrap: Unwrap) -> Callable[..., Any]:
-    gradients = _gradient_front(unwrap)
+def _grad_log_prob_binding(unwrap: Unwrap) -> Callable[..., Any]:
+    gradients = _gradient_binding(unwrap)
 
-    def front(*arguments: Any) -> Any:
+    def binding(*arguments: Any) -> Any:
         dy, index = arguments[OWN:]
         if type(dy := _one_number(dy)) is float or (type(dy) is np.ndarray and dy.dtype in UNROUNDED):
             return (pair := gradients(arguments[:OWN], index, 0 - dy)) and pair[1]
         return None
 
-    return front
+    return binding
 
 
-@with_front(_grad_log_prob_front)
+@with_binding(_grad_log_prob_binding)
 def grad_log_prob(scores: Scores, dy: Array, index: Array) -> Any:
     return _loss(scores, {"index": index}, None, 0.0, np.asarray(0 - dy))[1]
 
@@ -117,19 +117,19 @@ def _reduced(losses: Any, divisor: float, reduction: str) -> Any:
     return losses if reduction == "none" else rounded(mean(losses, divisor), name_of(losses.dtype))
 
 
-def _cross_entropy_front(unwrap: Unwrap) -> Callable[..., Any]:
-    losses = _class_front(unwrap, _class_losses)
+def _cross_entropy_binding(unwrap: Unwrap) -> Callable[..., Any]:
+    losses = _class_binding(unwrap, _class_losses)
 
-    def front(*arguments: Any) -> Any:
+    def binding(*arguments: Any) -> Any:
         target, _, _, _, reduction = own = arguments[OWN:]
         if (divisor := _plain_divisor(*own)) and (each := losses(*arguments[:OWN], target)) is not None:
             return _reduced(each, divisor, reduction)
         return None
 
-    return front
+    return binding
 
 
-@with_front(_cross_entropy_front)
+@with_binding(_cross_entropy_binding)
 def cross_entropy(scores: Scores, target: Array, weight: Any, ignored: int, smoothing: float, _: str) -> Any:
     """The check has made every ignored target negative, which the kernels skip."""
     return _loss(scores, {"index": target}, weight, smoothing)
@@ -141,10 +141,10 @@ def soft_cross_entropy(
     return _loss(scores, {"target": target}, weight, smoothing)
 
 
-def _grad_cross_entropy_front(unwrap: Unwrap) -> Callable[..., Any]:
-    gradients = _gradient_front(unwrap)
+def _grad_cross_entropy_binding(unwrap: Unwrap) -> Callable[..., Any]:
+    gradients = _gradient_binding(unwrap)
 
-    def front(*arguments: Any) -> Any:
+    def binding(*arguments: Any) -> Any:
         dy, target, *_, reduction = own = arguments[OWN:]
         divisor, dy = _plain_divisor(*own[1:]), _one_number(dy)
         if not divisor or (type(dy) is not float and reduction != "none"):
@@ -152,10 +152,10 @@ def _grad_cross_entropy_front(unwrap: Unwrap) -> Callable[..., Any]:
         pair = gradients(arguments[:OWN], target, dy / divisor if type(dy) is float else dy)
         return pair and (_reduced(pair[0], divisor, reduction), pair[1])
 
-    return front
+    return binding
 
 
-@with_front(_grad_cross_entropy_front)
+@with_binding(_grad_cross_entropy_binding)
 def grad_cross_entropy(
     scores: Scores, dy: Array, target: Array, weight: Any, ignored: int, smoothing: float, _: str
 ) -> Any:
@@ -175,7 +175,7 @@ def entropy() -> Launch:
 
 @Declared
 def grad_entropy(dy: Array) -> Launch:
-    return Launch(Entropy, {"seed": Given(0, Fit.SLICES), "y": New(Fit.ENTRIES)})
+    return Launch(Entropy, {"slice_dy": Given(0, Fit.SLICES), "y": New(Fit.ENTRIES)})
 
 
 def _compare(kernel: type[Kernel], scores: Scores, y: Array, arrays: Arrays, *flags: str) -> None:
@@ -201,5 +201,5 @@ kl_divergence = Declared(_divergence_of_short, otherwise=_divergence_of_long)
 
 def grad_kl_divergence(scores: Scores, dy: Array, y: Array, promote: bool, wrt: str) -> Array:
     kernel, flags = (DivergenceGradient, ["for x"]) if wrt == "x" else (OtherGradient, [])
-    _compare(kernel, scores, y, {"seed": dy, "y": (dx := like_x(scores))}, *flags)
+    _compare(kernel, scores, y, {"slice_dy": dy, "y": (dx := like_x(scores))}, *flags)
     return dx

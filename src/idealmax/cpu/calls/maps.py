@@ -10,8 +10,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from idealmax.core.numpy_types import named
 from idealmax.core.scores import Scores
+from idealmax.cpu.binding.recipe import Fit
 from idealmax.cpu.declared import Declared, Given, Launch, New
-from idealmax.cpu.front.recipe import Fit
 from idealmax.cpu.gathering import launch_gathering
 from idealmax.cpu.kernel import Kernel
 from idealmax.cpu.kernels import gradients
@@ -52,8 +52,8 @@ def grad_log_softmax_from_logits(dy: Array) -> Launch:
 
 @Declared
 def grad_logsumexp(dy: Array, keepdims: bool) -> Launch:
-    seed = Given(0, Fit.KEPT if keepdims else Fit.SLICES)
-    return Launch(gradients.LogSumExpGradient, {"seed": seed, "y": New(Fit.ENTRIES)})
+    slice_dy = Given(0, Fit.KEPT if keepdims else Fit.SLICES)
+    return Launch(gradients.LogSumExpGradient, {"slice_dy": slice_dy, "y": New(Fit.ENTRIES)})
 
 
 def grad_logcumsumexp(scores: Scores, dy: Array) -> Array:

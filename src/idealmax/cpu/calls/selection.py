@@ -7,9 +7,9 @@ import numpy as np
 from idealmax.core.backend import LIKELY
 from idealmax.core.numpy_types import named
 from idealmax.core.scores import Scores
+from idealmax.cpu.binding.recipe import Fit, Source
 from idealmax.cpu.calls.losses import grad_cross_entropy
 from idealmax.cpu.declared import Declared, Given, Launch, New
-from idealmax.cpu.front.recipe import Fit, Source
 from idealmax.cpu.gathering import launch_gathering
 from idealmax.cpu.kernels.candidates import Candidates
 from idealmax.cpu.kernels.draw import table_bytes

@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from idealmax.core.scores import Scores
+from idealmax.cpu.binding.recipe import Fit
 from idealmax.cpu.declared import Declared, Given, Launch, New
 from idealmax.cpu.floats import FLOATS
-from idealmax.cpu.front.recipe import Fit
 from idealmax.cpu.kernels.state import LogSoftmaxGiven, SoftmaxGiven, Summary
 from idealmax.cpu.kernels.weighted import WeightedLogSumExp
 from idealmax.cpu.launch import launch

@@ -44,7 +44,7 @@ class Candidates:
         return len(_COLUMNS) * (capacity * itemsize + _SLACK)
 
     def read(self, stream: str, fetch: Fetch) -> Value:
-        return fetch(stream, self.row.zero.kind)
+        return fetch(stream, self.row.zero.dtype)
 
     def floor_for(self, shift: Shift, k: Value) -> Value:
         """A key that at least k entries reach, and usually few more.
@@ -61,13 +61,13 @@ class Candidates:
                 maxima.set(maximum(at(shift.theta).orient(at.padded(at("x"), dead)), maxima.get()))
             (self.columns["key"] + stretch * lanes * self.size).store(maxima.get())
         cut = keep_count(self.pool(shift, groups), shift.peak, k.to("float64").widen(self.row.lanes))
-        found = self.pool(shift, groups).tile.fold(Add(), lambda at: (at("key") > -INF).to(dead.kind))
-        return select(found >= k.to(dead.kind), cut.key, -INF)
+        found = self.pool(shift, groups).tile.fold(Add(), lambda at: (at("key") > -INF).to(dead.dtype))
+        return select(found >= k.to(dead.dtype), cut.key, -INF)
 
     def collect(self, shift: Shift, floor: Value) -> Value:
         """Copy the live entries at or above `floor`. The count stops at the capacity."""
         row, lanes = self.row, UNROLL * self.row.lanes
-        floor = maximum(floor, -FLOATS[floor.kind].largest).widen(lanes)
+        floor = maximum(floor, -FLOATS[floor.dtype].largest).widen(lanes)
         count, dead = Variable(row.n.full(0)), floor.full(-INF)
         for at in row.scan(lanes):
             key = at.padded(at(shift.theta).orient(at("x")), dead)
@@ -83,7 +83,7 @@ class Candidates:
 
     def pool(self, shift: Shift, count: Value) -> Pool:
         """The copy as a row of its own, padded with dead entries to whole steps."""
-        row, form, lanes = self.row, Format(self.row.zero.kind, self.size), UNROLL * self.row.lanes
+        row, form, lanes = self.row, Format(self.row.zero.dtype, self.size), UNROLL * self.row.lanes
         n = (count + lanes) & -lanes
         views = {
             name: View(Operand(name, form, "slice", "unit", False), origin, 0, [(n, self.size)])

@@ -9,7 +9,7 @@ from idealmax.cpu.exp import Shift
 from idealmax.cpu.kernel import Kernel
 from idealmax.cpu.kernels.weights import Weights, weighted_gap
 from idealmax.cpu.pairs import INF, Pair, product
-from idealmax.cpu.passes import Mass, Merger, probabilities, weigh
+from idealmax.cpu.passes import Mass, Merger, probabilities, sum_exp
 from idealmax.cpu.reducers import Sum, Together
 from idealmax.cpu.simd import Value, maximum, minimum, select
 from idealmax.cpu.theta import Theta
@@ -56,27 +56,27 @@ class CrossEntropy(Kernel):
 
     def _kept(self, amount: Value) -> Value:
         """What smoothing leaves of the target."""
-        return amount * (1 - self.scalars["smoothing"]).to(self.kind) if self.has("smoothing") else amount
+        return amount * (1 - self.scalars["smoothing"]).to(self.dtype) if self.has("smoothing") else amount
 
     def _smooth(self, tile: Tile, x: Value) -> Value:
         """smoothing/n where an entry is live, or more if that could underflow."""
         each = maximum(self.scalars["smoothing"], 2.0**-60) / tile.block.geometry.n.to("float64")
-        return select(x > -INF, each.to(self.kind), 0)
+        return select(x > -INF, each.to(self.dtype), 0)
 
     def _spread(self, live: Pair) -> Value:
         """The factor that makes the smooth weights add up to `smoothing`."""
-        return select(live.hi > 0, self.scalars["smoothing"].to(self.kind) / live.rounded(), 0)
+        return select(live.hi > 0, self.scalars["smoothing"].to(self.dtype) / live.rounded(), 0)
 
     def reduce(self, tile: Tile, theta: Theta) -> State:
         soft, smooth, gradient = self.has("target"), self.has("smoothing"), self.has("y")
         sums = Together(Sum(2), Sum(2) if gradient else None, Sum(2))
 
         def terms(at: Cursor, shift: Shift, _: Value) -> Any:
-            own, x = at(shift), at(theta).orient(at("x"))
+            shifted, x = at(shift), at(theta).orient(at("x"))
 
             def share(amount: Value) -> tuple[Value | None, ...]:
                 q = self._weighted(at, amount)
-                return q, select(x == own.peak, 0, q) if gradient else None, weighted_gap(own, q, x)
+                return q, select(x == shifted.peak, 0, q) if gradient else None, weighted_gap(shifted, q, x)
 
             live = self._smooth(tile, x) if smooth else None
             return (
@@ -86,7 +86,7 @@ class CrossEntropy(Kernel):
             )
 
         reducer = Together(sums if soft else None, sums if smooth else None, Sum(2) if smooth else None)
-        mass, (*shares, live) = weigh(self, tile, theta, apart=True, also=(reducer, terms))
+        mass, (*shares, live) = sum_exp(self, tile, theta, apart=True, also=(reducer, terms))
         soft_share, smooth_share = (share and Share(Weights(*share[:2]), share[2]) for share in shares)
         return State(mass, soft_share, smooth_share, live)
 
@@ -103,7 +103,7 @@ class CrossEntropy(Kernel):
         if state.soft is not None:
             return state.soft
         index = maximum(tile.take("index", "int64"), 0)
-        q = self._kept(tile.take("weight", self.kind, index) if self.has("weight") else tile.zero.full(1))
+        q = self._kept(tile.take("weight", self.dtype, index) if self.has("weight") else tile.zero.full(1))
         x = shift.theta.orient(tile.pick("x", index))
         weights = Weights(Pair.of(q), Pair.of(select(x == shift.peak, 0, q)))
         return Share(weights, Pair.of(weighted_gap(shift, q, x)))
@@ -117,35 +117,35 @@ class CrossEntropy(Kernel):
         loss = self._target(tile, shift, state).loss(log_total)
         if state.smooth is not None and state.live is not None:
             loss = loss + product(self._spread(state.live), state.smooth.loss(log_total))
-        tile.put("result", self._unless_ignored(tile, loss + state.mass.spoilage()))
+        tile.put("result", self._unless_ignored(tile, loss + state.mass.nan_flag()))
 
 
 class CrossEntropyGradient(CrossEntropy):
-    """Also writes `θ·seed·(p·Σ q − q)`."""
+    """Also writes `θ·dy·(p·Σ q − q)`."""
 
     def _marks(self, tile: Tile) -> Value:
         """The target's position in this piece, or one outside it."""
         relative = tile.take("index", "int64") - tile.start
-        return minimum(maximum(relative, -1), tile.n).to(tile.zero.bits().kind)
+        return minimum(maximum(relative, -1), tile.n).to(tile.zero.bits().dtype)
 
-    def write(self, tile: Tile, theta: Theta, state: State, own: State | None) -> None:
+    def write(self, tile: Tile, theta: Theta, state: State, piece: State | None) -> None:
         mass, spread = state.mass, state.live and self._spread(state.live)
         weights = self._target(tile, self.shift(theta, mass.peak), state).weights
         total, at_peak = weights.total.rounded(), -weights.slope_at_peak(mass)
         if state.smooth is not None and spread is not None:
             total = total + spread * state.smooth.weights.total.rounded()
             at_peak = at_peak - spread * state.smooth.weights.slope_at_peak(mass)
-        softmax, seed = probabilities(self, theta, mass, None), tile.take("seed", self.kind)
+        softmax, slice_dy = probabilities(self, theta, mass, None), tile.take("slice_dy", self.dtype)
         marks = self._marks(tile) if self.has("index") else None
-        counted, spoilage = (self._unless_ignored(tile, v) for v in (tile.zero.full(1), mass.spoilage()))
+        counted, nan_flag = (self._unless_ignored(tile, v) for v in (tile.zero.full(1), mass.nan_flag()))
         cutoff = select(counted > 0, tile.zero.full(-INF), INF)
 
         def step(at: Cursor) -> Value:
             x, p = at(theta).orient(at("x")), softmax(at)
-            q = self._kept(at("target") if marks is None else (at.position == at(marks)).to(self.kind))
+            q = self._kept(at("target") if marks is None else (at.position == at(marks)).to(self.dtype))
             q = self._weighted(at, q if spread is None else q + at(spread) * self._smooth(tile, x))
-            dx = at(theta).times(at(seed) * select(p > LIKELY, at(at_peak), p * at(total) - q))
-            return select(x > at(cutoff), dx, at(spoilage))
+            dx = at(theta).times(at(slice_dy) * select(p > LIKELY, at(at_peak), p * at(total) - q))
+            return select(x > at(cutoff), dx, at(nan_flag))
 
         tile.output(step)
 
@@ -156,22 +156,22 @@ class IndexGradient(CrossEntropyGradient):
     streams = ("x",)
     stashes = True
 
-    def write(self, tile: Tile, theta: Theta, state: State, own: State | None) -> None:
+    def write(self, tile: Tile, theta: Theta, state: State, piece: State | None) -> None:
         mass, shift, index = state.mass, self.shift(theta, state.mass.peak), tile.take("index", "int64")
-        seed = tile.take("seed", self.kind) * self._target(tile, shift, state).weights.total.hi
-        spoilage, marks = self._unless_ignored(tile, mass.spoilage()), self._marks(tile)
+        slice_dy = tile.take("slice_dy", self.dtype) * self._target(tile, shift, state).weights.total.hi
+        nan_flag, marks = self._unless_ignored(tile, mass.nan_flag()), self._marks(tile)
         # 1 − p at the target is the others' share, which keeps its digits where the target is the peak.
         x, (top, rest) = theta.orient(tile.pick("x", maximum(index, 0))), mass.apart  # type: ignore[misc]
         others = mass.weight().apply(select(x == mass.peak, 0, top - shift.exp(x)) + rest.rounded())
-        at_target = select(x > -INF, theta.times(-seed * others), spoilage)
+        at_target = select(x > -INF, theta.times(-slice_dy * others), nan_flag)
         p, cutoff = (
-            probabilities(self, theta, mass, own and own.mass),
+            probabilities(self, theta, mass, piece and piece.mass),
             select(index < 0, tile.zero.full(INF), 0),
         )
 
         def step(at: Cursor) -> Value:
             share = p(at)
-            dx = select(share > at(cutoff), at(theta).times(at(seed) * share), at(spoilage))
+            dx = select(share > at(cutoff), at(theta).times(at(slice_dy) * share), at(nan_flag))
             return select(at.position == at(marks), at(at_target), dx)
 
         tile.output(step)

@@ -47,7 +47,7 @@ class LogCumSumExp(Scan):
     A likely entry's is written as `−(1 − share)`, which keeps the digits of what the earlier ones have.
     """
 
-    def write(self, tile: Tile, theta: Theta, state: None, own: None) -> None:
+    def write(self, tile: Tile, theta: Theta, state: None, piece: None) -> None:
         lanes = 2 * tile.lanes if self.variant.one_row else tile.lanes
         theta = mapped(lambda value: value.widen(lanes) if value.lanes else value, theta)
         zero = tile.zero.widen(lanes)
@@ -106,8 +106,8 @@ class LogCumSumExpGradient(Scan):
     streams = ("x", "dy")
     in_float64 = True
 
-    def write(self, tile: Tile, theta: Theta, state: None, own: None) -> None:
-        zero, spoilage = tile.zero, tile.take("x", self.kind) * 0
+    def write(self, tile: Tile, theta: Theta, state: None, piece: None) -> None:
+        zero, nan_flag = tile.zero, tile.take("x", self.dtype) * 0
         left = Variable(zero)
         for at in tile.scan():
             written, dy = at("x"), at("dy")
@@ -116,7 +116,7 @@ class LogCumSumExpGradient(Scan):
             maps = at.running(_compose, (earlier, earlier * dy), (zero.full(1), zero))
             leaves = fma(maps[0], left.get(), maps[1])
             owed = at.previous(leaves, left.get()) + dy
-            at.store("y", theta.times(product(share, owed)) + spoilage)
+            at.store("y", theta.times(product(share, owed)) + nan_flag)
             left.set(at.last(leaves))
 
 

@@ -60,7 +60,7 @@ def kept_weight(pool: Pool, cut: Cut) -> Value:
 
 def keep_share(pool: Pool, peak: Value, share: Value, total: Value) -> Cut:
     """The fewest entries whose weight reaches `share` of `total`, but for rounding; at least one."""
-    goal = share * total * (1 - 4 * 2.0 ** -FLOATS[peak.kind].fraction_bits)
+    goal = share * total * (1 - 4 * 2.0 ** -FLOATS[peak.dtype].fraction_bits)
     key, above = _bisect(pool, pool.weight, goal, select(share < 1, peak, -INF))
     quota = maximum(((goal - above) / pool.exp(key).to("float64")).apply("ceil"), 1)
     return either(share < 1, Cut(key, quota), keep_all(pool.tile.zero))
@@ -75,7 +75,7 @@ def _bisect(pool: Pool, weight: Column, goal: Value, peak: Value) -> tuple[Value
     bracket, passes = Variable((lowest, peak, goal.full(0))), Variable(constant(0, "int64"))
     for _ in repeat(lambda: (bracket.get()[0] < bracket.get()[1]).any()):
         low, high, above = bracket.get()
-        halfway = low * 0.5 + minimum(high, FLOATS[high.kind].largest) * 0.5
+        halfway = low * 0.5 + minimum(high, FLOATS[high.dtype].largest) * 0.5
         middle = maximum(select(passes.get() < _PASSES_BY_VALUE, halfway, _middle_float(low, high)), low)
         passes.set(passes.get() + 1)
         pivot = select(middle < high, middle, low)
@@ -95,5 +95,5 @@ def _middle_float(low: Value, high: Value) -> Value:
     """The float with as many others between it and `low` as between it and `high`."""
     first, last = (select(end < 0, -abs(end).bits(), abs(end).bits()) for end in (low, high))
     middle = (first >> 1) + (last >> 1)
-    magnitude = abs(middle).view(low.kind)
+    magnitude = abs(middle).view(low.dtype)
     return select(middle < 0, -magnitude, magnitude)

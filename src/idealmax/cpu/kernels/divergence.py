@@ -11,7 +11,7 @@ from idealmax.cpu.kernel import Kernel
 from idealmax.cpu.kernels.weights import others_share, weighted_gap
 from idealmax.cpu.pairs import INF, Pair
 from idealmax.cpu.passes import Mass, exponentials, find_peak, gaps, probabilities
-from idealmax.cpu.reducers import Max, Spoilage, Sum, SumBesideTop, Together
+from idealmax.cpu.reducers import Max, NanFlag, Sum, SumBesideTop, Together
 from idealmax.cpu.simd import Value, constant, fma, maximum, rarely, select
 from idealmax.cpu.theta import Theta
 from idealmax.cpu.tiles.tile import UNROLL, Cursor, Fetch, Tile
@@ -96,7 +96,9 @@ class Comparison(TwoInputs):
 
     def reduce(self, tile: Tile, theta: Theta) -> State:
         if self.has("x_peak"):
-            origins = Origins._make(tile.take(n, self.kind) if self.has(n) else None for n in Origins._fields)
+            origins = Origins._make(
+                tile.take(n, self.dtype) if self.has(n) else None for n in Origins._fields
+            )
         else:
             origins = self.find_origins(tile, theta)
         ours, theirs = self.shifts(theta, origins)
@@ -113,13 +115,13 @@ class Comparison(TwoInputs):
     def ratio(self, at: Cursor, ours: Shift, theirs: Shift) -> Value:
         """`log(p/q)`, up to a constant per slice, times `_SHRINK`."""
         other = at(theirs.theta).orient(at("other"))
-        return gaps(at, ours) * _SHRINK - weighted_gap(at(theirs), constant(_SHRINK, self.kind), other)
+        return gaps(at, ours) * _SHRINK - weighted_gap(at(theirs), constant(_SHRINK, self.dtype), other)
 
     def moment(self, at: Cursor, e: Value, ours: Shift, theirs: Shift) -> Value:
         """The ratio times the exponential without its lift. It is not finite where the divergence is not."""
         x, other = (at(ours.theta).orient(at(stream)) for stream in self.streams)
         gap, other_gap = gaps(at, ours), gaps(at, theirs, stream="other")
-        unlift = 2.0 ** -FLOATS[self.kind].lift
+        unlift = 2.0 ** -FLOATS[self.dtype].lift
         term = select(gap > -INF, e * fma(gap, _SHRINK * unlift, other_gap * -(_SHRINK * unlift)), 0)
 
         def carefully() -> Value:
@@ -131,7 +133,7 @@ class Comparison(TwoInputs):
 
     def mean_ratio(self, p: Mass, moment: Pair) -> Value:
         """`Σ p·ratio`, or +inf where the divergence is infinite."""
-        mean = p.weight().scaled(2.0 ** FLOATS[self.kind].lift).apply(moment.rounded())
+        mean = p.weight().scaled(2.0 ** FLOATS[self.dtype].lift).apply(moment.rounded())
         return select(abs(mean) < INF, mean, INF)
 
 
@@ -151,40 +153,40 @@ class Divergence(Comparison):
         ours, theirs = self.shifts(theta, origins)
         logarithms = q.log_total(theirs).plus(p.log_total(ours).scaled(-1))
         divergence = maximum(0, logarithms.plus(self.mean_ratio(p, moment) / _SHRINK).rounded())
-        tile.put("result", select(p.peak == -INF, 0, divergence) + p.spoilage() + q.spoilage())
+        tile.put("result", select(p.peak == -INF, 0, divergence) + p.nan_flag() + q.nan_flag())
 
 
 class DivergenceGradient(Comparison):
-    """For x: `θ·seed·p·(ratio − Σ p·ratio)`, with the flag `for x`.
+    """For x: `θ·dy·p·(ratio − Σ p·ratio)`, with the flag `for x`.
 
     Both streams are measured from x's peak. The ratio is then exactly 0 at a likely entry, and holds no
     large constant where `other` has its own peak far above the entries that matter.
     """
 
     def reducer(self) -> Together:
-        return Together(self.sum, self.sum, Spoilage())
+        return Together(self.sum, self.sum, NanFlag())
 
     def terms(self, at: Cursor, ours: Shift, theirs: Shift) -> tuple[Value, ...]:
         e = exponentials(at, ours)
-        return e, self.moment(at, e, ours, theirs), Spoilage.term(at("other"))
+        return e, self.moment(at, e, ours, theirs), NanFlag.term(at("other"))
 
-    def write(self, tile: Tile, theta: Theta, state: State, own: None) -> None:
-        origins, (total, moment, spoilage) = state
+    def write(self, tile: Tile, theta: Theta, state: State, piece: None) -> None:
+        origins, (total, moment, nan_flag) = state
         mass, (ours, theirs) = Mass(origins.x_peak, total, None), self.shifts(theta, origins)
         outdone = (origins.other_peak == INF) & (theirs.peak < INF)  # q is then 0 at x's peak
-        mean, spoilage = select(outdone, INF, self.mean_ratio(mass, moment)), spoilage + mass.spoilage()
-        softmax, seed = probabilities(self, theta, mass, None), tile.take("seed", self.kind)
+        mean, nan_flag = select(outdone, INF, self.mean_ratio(mass, moment)), nan_flag + mass.nan_flag()
+        softmax, slice_dy = probabilities(self, theta, mass, None), tile.take("slice_dy", self.dtype)
 
         def step(at: Cursor) -> Value:
             p = softmax(at)
             slope = p / _SHRINK * (self.ratio(at, ours, theirs) - at(mean))
-            return select((p > 0) & (at(mean) < INF), at(theta).times(at(seed) * slope), 0) + at(spoilage)
+            return select((p > 0) & (at(mean) < INF), at(theta).times(at(slice_dy) * slope), 0) + at(nan_flag)
 
         tile.output(step)
 
 
 class OtherGradient(Comparison):
-    """For `other`: `θ·seed·(q − p)`. Where both are likely, that is `(1 − p) − (1 − q)`."""
+    """For `other`: `θ·dy·(q − p)`. Where both are likely, that is `(1 − p) − (1 − q)`."""
 
     def reducer(self) -> Together:
         return Together(SumBesideTop(self.sum), SumBesideTop(self.sum))
@@ -192,17 +194,17 @@ class OtherGradient(Comparison):
     def terms(self, at: Cursor, ours: Shift, theirs: Shift) -> tuple[Value, ...]:
         return exponentials(at, ours), exponentials(at, theirs, "other")
 
-    def write(self, tile: Tile, theta: Theta, state: State, own: None) -> None:
+    def write(self, tile: Tile, theta: Theta, state: State, piece: None) -> None:
         origins, (apart, other_apart) = state
         mass, other = Mass(origins.x_peak, None, apart), Mass(origins.other_peak, None, other_apart)
         theirs, weight = self.shift(theta, other.peak), other.weight()
-        softmax, seed = probabilities(self, theta, mass, None), tile.take("seed", self.kind)
-        at_peak, spoilage = others_share(mass) - others_share(other), mass.spoilage() + other.spoilage()
+        softmax, slice_dy = probabilities(self, theta, mass, None), tile.take("slice_dy", self.dtype)
+        at_peak, nan_flag = others_share(mass) - others_share(other), mass.nan_flag() + other.nan_flag()
 
         def step(at: Cursor) -> Value:
             p, q = softmax(at), at(weight).apply(exponentials(at, theirs, "other"))
             slope = select((p > LIKELY) & (q > LIKELY), at(at_peak), q - p)
             live = (at(theta).orient(at("other")) > -INF) & (at(mass.peak) > -INF)
-            return select(live, at(theta).times(at(seed) * slope), 0) + at(spoilage)
+            return select(live, at(theta).times(at(slice_dy) * slope), 0) + at(nan_flag)
 
         tile.output(step)

@@ -11,17 +11,17 @@ from idealmax.cpu.kernel import Kernel
 from idealmax.cpu.kernels.core import Softmax
 from idealmax.cpu.kernels.weights import Weights
 from idealmax.cpu.pairs import INF, Pair, product
-from idealmax.cpu.passes import Mass, Merger, probabilities, weigh
-from idealmax.cpu.reducers import Add, Spoilage, Sum, Together
+from idealmax.cpu.passes import Mass, Merger, probabilities, sum_exp
+from idealmax.cpu.reducers import Add, NanFlag, Sum, Together
 from idealmax.cpu.simd import Value, maximum, rarely, select
 from idealmax.cpu.theta import Theta
 from idealmax.cpu.tiles.tile import UNROLL, Cursor, Fetch, Tile
 
 
 class LogSumExpGradient(Softmax):
-    def write(self, tile: Tile, theta: Theta, state: Mass, own: Mass | None) -> None:
-        softmax, seed = probabilities(self, theta, state, own), tile.take("seed", self.kind)
-        tile.output(lambda at: at(theta).times(product(softmax(at), at(seed))))
+    def write(self, tile: Tile, theta: Theta, state: Mass, piece: Mass | None) -> None:
+        softmax, slice_dy = probabilities(self, theta, state, piece), tile.take("slice_dy", self.dtype)
+        tile.output(lambda at: at(theta).times(product(softmax(at), at(slice_dy))))
 
 
 class Sums(NamedTuple):
@@ -33,7 +33,7 @@ class Sums(NamedTuple):
     """`Σ g` over the others."""
     likely_moment: Value
     likely_total: Value | None
-    spoilage: Value
+    nan_flag: Value
     doubtful: Value
     """NaN if the first look at the moment gave NaN, else 0."""
 
@@ -60,25 +60,25 @@ class SoftmaxGradient(Kernel):
             y = at("x")
             g, likely = self.weight(y), y > LIKELY
             terms = g * at("dy"), g if self.divides else None
-            own = (None if term is None else select(likely, term, 0) for term in terms)
-            return select(likely, 0, terms[0]), select(likely, 0, g), *own
+            of_likely = (None if term is None else select(likely, term, 0) for term in terms)
+            return select(likely, 0, terms[0]), select(likely, 0, g), *of_likely
 
         def careful(at: Cursor) -> tuple[Value, Value]:
             y = at("x")
             g = select(y > LIKELY, 0, self.weight(y))
-            return product(g, at("dy")), Spoilage.term(g)
+            return product(g, at("dy")), NanFlag.term(g)
 
         # Only a NaN sum needs a second look: it may come from an infinite dy at a dead entry.
         moment, *sums = tile.fold(self._sums(), hopeful)
-        again = partial(tile.fold, Together(Sum(UNROLL), Spoilage()), careful)
-        doubtful = Spoilage.term(moment.hi)
-        moment, spoilage = rarely((doubtful != 0).any(), again, (moment, tile.zero))
-        return Sums._make((moment, *sums, spoilage, doubtful))
+        again = partial(tile.fold, Together(Sum(UNROLL), NanFlag()), careful)
+        doubtful = NanFlag.term(moment.hi)
+        moment, nan_flag = rarely((doubtful != 0).any(), again, (moment, tile.zero))
+        return Sums._make((moment, *sums, nan_flag, doubtful))
 
     def merge(self, theta: Theta, earlier: Sums, later: Sums) -> Sums:
         return Sums(*Together(*self._sums().members, Add(), Add()).merge(earlier, later))
 
-    def write(self, tile: Tile, theta: Theta, state: Sums, own: None) -> None:
+    def write(self, tile: Tile, theta: Theta, state: Sums, piece: None) -> None:
         moment, total = state.moment.rounded(), state.total.rounded()
         mean = moment + state.likely_moment
         if state.likely_total is not None:
@@ -91,7 +91,7 @@ class SoftmaxGradient(Kernel):
             y = at("x")
             g = self.weight(y)
             dx = at(theta).times(select(y > LIKELY, at(at_likely), g * (at("dy") - at(mean))))
-            return rarely(at(troubled), lambda: select(g > 0, dx, at(state.spoilage)), dx)
+            return rarely(at(troubled), lambda: select(g > 0, dx, at(state.nan_flag)), dx)
 
         tile.output(step)
 
@@ -130,10 +130,10 @@ class LogSoftmaxGradient(Kernel):
             dead = rarely(
                 infinite.any(), lambda: plain | infinite & (fetch("any_scale", "float64") < 0), plain
             )
-        return select(dead, 0, fetch(stream, self.kind))
+        return select(dead, 0, fetch(stream, self.dtype))
 
     def _theta_of_x(self, theta: Theta) -> Theta:
-        return Theta.ordinary(self.kind) if self.has("from result") else theta
+        return Theta.ordinary(self.dtype) if self.has("from result") else theta
 
     def reduce(self, tile: Tile, theta: Theta) -> tuple[Mass, Weights]:
         def terms(at: Cursor, shift: Shift, _: Value) -> tuple[Value, Value]:
@@ -141,7 +141,7 @@ class LogSoftmaxGradient(Kernel):
             return dy, select(at(shift.theta).orient(at("x")) == at(shift.peak), 0, dy)
 
         also = Together(Sum(UNROLL), Sum(UNROLL)), terms
-        mass, sums = weigh(self, tile, self._theta_of_x(theta), apart=True, also=also)
+        mass, sums = sum_exp(self, tile, self._theta_of_x(theta), apart=True, also=also)
         return mass, Weights(*sums)
 
     def merge(self, theta: Theta, earlier: Any, later: Any) -> tuple[Mass, Weights]:
@@ -149,9 +149,9 @@ class LogSoftmaxGradient(Kernel):
         upper, lower = merger.order(earlier[1], later[1])
         return merger.mass(earlier[0], later[0]), upper.merge(lower)
 
-    def write(self, tile: Tile, theta: Theta, state: tuple[Mass, Weights], own: Any) -> None:
+    def write(self, tile: Tile, theta: Theta, state: tuple[Mass, Weights], piece: Any) -> None:
         mass, sums = state
-        softmax = probabilities(self, self._theta_of_x(theta), mass, own and own[0])
+        softmax = probabilities(self, self._theta_of_x(theta), mass, piece and piece[0])
         total, at_peak = sums.total.rounded(), sums.slope_at_peak(mass)
 
         def step(at: Cursor) -> Value:

@@ -41,8 +41,8 @@ class Entry(NamedTuple):
 class Heap:
     """The lowest-ranked entry is at position 1, and the children of position i are at 2i and 2i + 1."""
 
-    def __init__(self, room: Pointer, kind: str) -> None:
-        self.room, self.kind = room, kind
+    def __init__(self, room: Pointer, dtype: str) -> None:
+        self.room, self.dtype = room, dtype
 
     @staticmethod
     def bytes_for(k: int) -> int:
@@ -50,7 +50,7 @@ class Heap:
 
     def __getitem__(self, position: Value | int) -> Entry:
         address = self.room + position * ENTRY_BYTES
-        return Entry(address.load(self.kind), address.word(1))
+        return Entry(address.load(self.dtype), address.word(1))
 
     def __setitem__(self, position: Value, entry: Entry) -> None:
         address = self.room + position * ENTRY_BYTES
@@ -79,10 +79,10 @@ class Heap:
 
 def highest(tile: Rows, theta: Theta, k: Value, room: Pointer) -> Heap:
     """The first k entries by rank of a row without NaN."""
-    kind, lanes = tile.zero.kind, UNROLL * tile.lanes
-    heap, keys = Heap(room, kind), stack(lanes * tile.zero.itemsize)
+    dtype, lanes = tile.zero.dtype, UNROLL * tile.lanes
+    heap, keys = Heap(room, dtype), stack(lanes * tile.zero.itemsize)
     for position in loop(1, k + 1):  # the row's first k entries will replace these
-        heap[position] = Entry(constant(-INF, kind), tile.n)
+        heap[position] = Entry(constant(-INF, dtype), tile.n)
     floor = Variable(_below(tile, theta, tile.n - k, k))
     threshold, next_look = Variable(floor.get()), Variable(4 * k)
     for at in tile.scan(lanes):
@@ -97,7 +97,7 @@ def highest(tile: Rows, theta: Theta, k: Value, room: Pointer) -> Heap:
             for _ in repeat(lambda: flags.get() != 0):  # noqa: B023
                 lane = flags.get().lowest_bit()
                 flags.set(flags.get() & (flags.get() - 1))
-                entry = Entry((keys + lane * key.itemsize).load(kind), at.first + lane)
+                entry = Entry((keys + lane * key.itemsize).load(dtype), at.first + lane)
                 with when(entry.outranks(heap[1])):
                     heap.replace_lowest(entry, k)
             threshold.set(maximum(heap[1].key, floor.get()))
@@ -118,6 +118,6 @@ def _below(tile: Rows, theta: Theta, start: Value, k: Value) -> Value:
     lowest = Variable(tile.zero.full(INF))
     for at in tile.scan(start=start, stop=start + k):
         lowest.set(Min().merge(theta.orient(at("x")), lowest.get()))
-    floats = FLOATS[tile.zero.kind]
+    floats = FLOATS[tile.zero.dtype]
     key = minimum(Min().across(lowest.get()), floats.largest)
     return key - maximum(abs(key) * 2.0 ** (1 - floats.fraction_bits), 2.0 ** (1 - floats.bias))

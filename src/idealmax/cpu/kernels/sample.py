@@ -12,8 +12,8 @@ from idealmax.cpu.kernels.candidates import Candidates
 from idealmax.cpu.kernels.cut import Cut, Pool, keep_all, keep_count, keep_share, kept_weight
 from idealmax.cpu.kernels.draw import draw_in_lanes, draw_in_row
 from idealmax.cpu.pairs import INF
-from idealmax.cpu.passes import Mass, Merger, exponentials, weigh
-from idealmax.cpu.reducers import Max, Spoilage, Together
+from idealmax.cpu.passes import Mass, Merger, exponentials, sum_exp
+from idealmax.cpu.reducers import Max, NanFlag, Together
 from idealmax.cpu.simd import Value, Variable, either, loop, maximum, minimum, repeat, select, when
 from idealmax.cpu.theta import Theta
 from idealmax.cpu.tiles.tile import Cursor, Tile
@@ -29,7 +29,7 @@ NO_DRAW, TOO_MANY_CANDIDATES = -1, -2
 class State(NamedTuple):
     mass: Mass
     """Only the peak, unless top_p is the first filter."""
-    spoilage: Value
+    nan_flag: Value
 
 
 class Sample(Kernel):
@@ -45,23 +45,23 @@ class Sample(Kernel):
 
     def reduce(self, tile: Tile, theta: Theta) -> State:
         if self.has("top_p") and not self.has("top_k") and self.variant.one_row:
-            mass = weigh(self, tile, theta, total=True)[0]
-            return State(mass, mass.spoilage())
+            mass = sum_exp(self, tile, theta, total=True)[0]
+            return State(mass, mass.nan_flag())
 
         def step(at: Cursor) -> tuple[Value, Value]:
             x = at(theta).orient(at("x"))
-            return x, Spoilage.term(x)
+            return x, NanFlag.term(x)
 
-        peak, spoilage = tile.fold(Together(Max(), Spoilage()), step)
-        return State(Mass(peak, None, None), spoilage)
+        peak, nan_flag = tile.fold(Together(Max(), NanFlag()), step)
+        return State(Mass(peak, None, None), nan_flag)
 
     def merge(self, theta: Theta, earlier: State, later: State) -> State:
         mass = Merger.of(self, theta, earlier.mass, later.mass).mass(earlier.mass, later.mass)
-        return State(mass, earlier.spoilage + later.spoilage)
+        return State(mass, earlier.nan_flag + later.nan_flag)
 
     def conclude(self, tile: Tile, theta: Theta, state: State) -> None:
         mass, shift = state.mass, self.shift(theta, state.mass.peak)
-        sound = (state.spoilage == 0) & (mass.peak > -INF)
+        sound = (state.nan_flag == 0) & (mass.peak > -INF)
         if self.variant.one_row:
             with when(~sound.lane(0)):
                 self._put(tile, lambda uniform: uniform.bits().full(NO_DRAW))
@@ -80,7 +80,7 @@ class Sample(Kernel):
 
     def _least(self, tile: Tile, shift: Shift) -> Value | None:
         """The least weight that min_p keeps."""
-        return tile.take("min_p", self.kind) * shift.exp(shift.peak) if self.has("min_p") else None
+        return tile.take("min_p", self.dtype) * shift.exp(shift.peak) if self.has("min_p") else None
 
     def _cut(self, tile: Tile, pool: Pool, shift: Shift, mass: Mass) -> Cut | None:
         cut = None
@@ -117,7 +117,7 @@ class Sample(Kernel):
             with when(16 * k < candidates.capacity):
                 floor.set(candidates.floor_for(shift, k))
         if self.has("min_p") and not (self.has("top_k") and self.has("top_p")):
-            floor.set(maximum(floor.get(), _key_with_less(shift, tile.take("min_p", self.kind))))
+            floor.set(maximum(floor.get(), _key_with_less(shift, tile.take("min_p", self.dtype))))
         if mass.total is None:
             return candidates.collect(shift, floor.get())
         # Entries that each have less than 1/n of the tail cannot together be more than it.
@@ -126,7 +126,7 @@ class Sample(Kernel):
         attempt = Variable((select(tile.n > 2048, tile.n // HOPEFUL, tile.n), tile.n.full(0)))
         for _ in repeat(lambda: attempt.get()[0] > 0):
             sharers = attempt.get()[0]
-            lowest = _key_with_less(shift, (tail / sharers.to("float64")).to(self.kind))
+            lowest = _key_with_less(shift, (tail / sharers.to("float64")).to(self.dtype))
             count = candidates.collect(shift, maximum(floor.get(), lowest))
             enough = kept_weight(candidates.pool(shift, count), keep_all(tile.zero)) >= share * total
             attempt.set(

@@ -76,10 +76,10 @@ class Segments(Kernel):
         """All parts' states of the groups from `first` on."""
         if not self.has("parts"):
             return table.load(first)
-        own, stride = tile.take("part", "int64").lane(0), tile.views["tables"].across
-        state = Variable(table.moved(-own * stride).load(first))
+        this_part, stride = tile.take("part", "int64").lane(0), tile.views["tables"].across
+        state = Variable(table.moved(-this_part * stride).load(first))
         for part in loop(1, self.scalars["parts"]):
-            state.set(reducer.merge(state.get(), table.moved((part - own) * stride).load(first)))
+            state.set(reducer.merge(state.get(), table.moved((part - this_part) * stride).load(first)))
         return state.get()
 
     def _cursors(self, tile: Any) -> Iterator[LineCursor]:
@@ -94,7 +94,7 @@ class Segments(Kernel):
 
     def _summer(self) -> Reducer:
         """Sums of any length are taken in float64, which for narrower types needs no compensation."""
-        one: Reducer = Sum(1) if self.kind == "float64" else Add()
+        one: Reducer = Sum(1) if self.dtype == "float64" else Add()
         return Together(
             SumBesideTop(one) if self.logarithmic else one, Together(one, one) if self.has("dy") else None
         )
@@ -123,7 +123,7 @@ class Segments(Kernel):
                 sums.add(self._summer(), entries.ids, (e.to("float64"), weights))
         return peaks, sums
 
-    def write(self, tile: Any, theta: Theta, state: tuple[Table, Table], own: None) -> None:
+    def write(self, tile: Any, theta: Theta, state: tuple[Table, Table], piece: None) -> None:
         if not self._runs("entries"):
             return
         peaks, sums = state
@@ -131,7 +131,7 @@ class Segments(Kernel):
         for first in loop(start, stop, tile.lanes):
             peak, (total, more) = peaks.load(first), self._merged(tile, self._summer(), sums, first)
             if self.logarithmic:
-                mass = Mass(peak, None, TopAndRest(total.top.to(self.kind), self._narrow(total.rest)))
+                mass = Mass(peak, None, TopAndRest(total.top.to(self.dtype), self._narrow(total.rest)))
             else:
                 mass = Mass(peak, self._narrow(total), None)
             more = more and Weights(*map(self._narrow, more))
@@ -145,11 +145,11 @@ class Segments(Kernel):
     @property
     def _stashes(self) -> bool:
         """Only the output lasts from one launch to the next."""
-        lasting = not self.has("parts") or stash_output(self.variant.operands, self.kind) is not None
+        lasting = not self.has("parts") or stash_output(self.variant.operands, self.dtype) is not None
         return self.variant.stashes and lasting
 
     def _narrow(self, total: Value | Pair) -> Pair:
-        return (Pair.of(total) if isinstance(total, Value) else total).to(self.kind)
+        return (Pair.of(total) if isinstance(total, Value) else total).to(self.dtype)
 
     def _exp(self, entries: Entries) -> Value:
         return entries.at("stash") if self._stashes else entries.shift.exp(entries.x)
@@ -188,11 +188,11 @@ class SegmentLogSumExpGradient(SegmentSoftmax):
     def finish(self, tile: Any, first: Value, shift: Shift, mass: Mass, more: Weights | None) -> Any:
         view, last = tile.views["seeds"], self.scalars["count"] - 1
         seeds = view.gather([view.at(0, minimum(first + lane, last)) for lane in range(tile.lanes)])
-        return mass.weight().hi, view.operand.format.decode(seeds, self.kind)
+        return mass.weight().hi, view.operand.format.decode(seeds, self.dtype)
 
     def entry(self, entries: Entries, group: Any) -> Value:
-        weight, seed = group
-        return _gradient(entries, weight * self._exp(entries) * seed, weight)
+        weight, slice_dy = group
+        return _gradient(entries, weight * self._exp(entries) * slice_dy, weight)
 
 
 class SegmentGradient(Segments):
@@ -204,14 +204,14 @@ class SegmentGradient(Segments):
     def weight(self, entries: Entries, e: Value) -> Value:
         dy = entries.at("dy").to("float64")
         if self.has("softmax"):
-            return product(e.to("float64") * 2.0 ** -FLOATS[self.kind].lift, dy)
+            return product(e.to("float64") * 2.0 ** -FLOATS[self.dtype].lift, dy)
         return select(entries.x > -INF, dy, 0)
 
     def finish(self, tile: Any, first: Value, shift: Shift, mass: Mass, more: Weights | None) -> Any:
         assert more is not None
         weight, amounts = mass.weight(), (more.total.rounded(), more.slope_at_peak(mass))
         if self.has("softmax"):  # the sums were of exponentials, not yet of probabilities
-            amounts = mapped(weight.scaled(2.0 ** FLOATS[self.kind].lift).apply, amounts)
+            amounts = mapped(weight.scaled(2.0 ** FLOATS[self.dtype].lift).apply, amounts)
         return weight.hi, *amounts
 
     def entry(self, entries: Entries, group: tuple[Value, Value, Value]) -> Value:

@@ -34,7 +34,7 @@ class Sparsemax(Kernel):
         return excess
 
     def reduce(self, tile: Tile, theta: Theta) -> tuple[Shift, Value]:
-        peak, epsilon = find_peak(tile, theta), 2.0 ** -FLOATS[self.kind].fraction_bits
+        peak, epsilon = find_peak(tile, theta), 2.0 ** -FLOATS[self.dtype].fraction_bits
         shift, search = self.shift(theta, peak), Variable((tile.zero.full(-self.radius), tile.zero == 0))
         for _ in repeat(lambda: search.get()[1].any()):
             tau, searching = search.get()
@@ -51,7 +51,7 @@ class Sparsemax(Kernel):
             search.set((select(searching, tau + stride, tau + norm * 0), searching))
         return shift, search.get()[0]
 
-    def write(self, tile: Tile, theta: Theta, state: tuple[Shift, Value], own: None) -> None:
+    def write(self, tile: Tile, theta: Theta, state: tuple[Shift, Value], piece: None) -> None:
         shift, tau = state
         tile.output(lambda at: self.probability(maximum(0, gaps(at, shift, tau))))
 

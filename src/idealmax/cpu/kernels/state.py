@@ -24,8 +24,8 @@ class Summary(LogSumExp):
     def conclude(self, tile: Tile, theta: Theta, state: Mass) -> None:
         assert state.apart is not None
         top = self.shift(theta, state.peak).precise_peak_exp()
-        rest = state.apart.rest.times(top.scaled(2.0 ** -FLOATS[self.kind].lift).reciprocal())
-        tile.put("peak", state.peak + state.spoilage())
+        rest = state.apart.rest.times(top.scaled(2.0 ** -FLOATS[self.dtype].lift).reciprocal())
+        tile.put("peak", state.peak + state.nan_flag())
         tile.put("rest", rest.hi)
         tile.put("rest_lo", rest.lo)
 
@@ -37,9 +37,11 @@ class GivenState(Kernel):
     stashes = False
 
     def reduce(self, tile: Tile, theta: Theta) -> Mass:
-        peak, lift = tile.take("peak", self.kind), 2.0 ** FLOATS[self.kind].lift
+        peak, lift = tile.take("peak", self.dtype), 2.0 ** FLOATS[self.dtype].lift
         top = self.shift(theta, peak).precise_peak_exp()
-        rest = Pair(tile.take("rest", self.kind), tile.take("rest_lo", self.kind)).times(top.scaled(1 / lift))
+        rest = Pair(tile.take("rest", self.dtype), tile.take("rest_lo", self.dtype)).times(
+            top.scaled(1 / lift)
+        )
         return Mass(peak, top.plus(rest), TopAndRest(top.hi, rest))
 
     def merge(self, theta: Theta, earlier: Mass, later: Mass) -> Mass:

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 from idealmax.cpu.kernels.core import LogSumExp
 from idealmax.cpu.kernels.heap import Entry, highest
 from idealmax.cpu.pairs import INF
-from idealmax.cpu.passes import Mass, weigh
+from idealmax.cpu.passes import Mass, sum_exp
 from idealmax.cpu.reducers import Reducer
 from idealmax.cpu.simd import Value, Variable, either, loop, select, when
 from idealmax.cpu.theta import Theta
@@ -35,17 +35,17 @@ class TopK(LogSumExp):
     splits = False
 
     def reduce(self, tile: Tile, theta: Theta) -> Mass:
-        return weigh(self, tile, theta, total=not self.has("log"), apart=self.has("log"))[0]
+        return sum_exp(self, tile, theta, total=not self.has("log"), apart=self.has("log"))[0]
 
     def _reporter(self, tile: Tile, theta: Theta, mass: Mass) -> Callable[[Value, Entry], None]:
-        shift, spoiled = self.shift(theta, mass.peak), mass.spoilage() != 0
+        shift, has_nan = self.shift(theta, mass.peak), mass.nan_flag() != 0
         finish = mass.log_total(shift).hi if self.has("log") else mass.normaliser()
 
         def report(rank: Value, entry: Entry) -> None:
             key = entry.key.widen(tile.lanes)
             value = shift.gap(key, finish) if isinstance(finish, Value) else finish.apply(shift.exp(key))
             tile.put("values", value, rank)
-            tile.put("indices", select(spoiled, rank, entry.position.to("int64")), rank)
+            tile.put("indices", select(has_nan, rank, entry.position.to("int64")), rank)
             if self.has("keys"):
                 tile.put("keys", key, rank)
 
@@ -73,7 +73,7 @@ class TopKByHeap(TopK):
     def conclude(self, tile: Any, theta: Theta, state: Mass) -> None:
         k, report = self.scalars["k"], self._reporter(tile, theta, state)
         heap = highest(tile, theta, k, tile.block.room)
-        with when(state.spoilage().lane(0) == 0):
+        with when(state.nan_flag().lane(0) == 0):
             heap.sort(k)
         for rank in loop(0, k):
             report(rank, heap[rank + 1])

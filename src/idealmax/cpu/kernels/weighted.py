@@ -33,10 +33,10 @@ class WeightedLogSumExp(Kernel):
 
     def read(self, stream: str, fetch: Fetch) -> Value:
         value = super().read(stream, fetch)
-        return select(fetch("b", self.kind) == 0, -INF, value) if stream == "x" else value
+        return select(fetch("b", self.dtype) == 0, -INF, value) if stream == "x" else value
 
     def reduce(self, tile: Tile, theta: Theta) -> Weighted:
-        peak, unlift = find_peak(tile, theta), 2.0 ** -FLOATS[self.kind].lift
+        peak, unlift = find_peak(tile, theta), 2.0 ** -FLOATS[self.dtype].lift
         shift = self.shift(theta, peak)
 
         def step(at: Cursor) -> tuple[Value, Value]:

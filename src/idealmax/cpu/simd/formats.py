@@ -21,18 +21,18 @@ class Format(NamedTuple):
         plain = self.name in ("float32", "float64") and not self.swapped
         return self.name if plain else f"int{8 * self.itemsize}"
 
-    def decode(self, raw: Value, kind: str) -> Value:
+    def decode(self, raw: Value, dtype: str) -> Value:
         if self.swapped:
             raw = raw.apply("bswap")
         if self.name == "bool":
-            return (raw != 0).to(kind)
+            return (raw != 0).to(dtype)
         if self.name == "bfloat16":
-            return (raw.to("int32", unsigned=True) << 16).view("float32").to(kind)
+            return (raw.to("int32", unsigned=True) << 16).view("float32").to(dtype)
         if self.name == "float16":
-            return (raw.view("float16").to("float32") if target.TARGET.halves else _from_half(raw)).to(kind)
+            return (raw.view("float16").to("float32") if target.TARGET.halves else _from_half(raw)).to(dtype)
         if self.name.startswith("float"):
-            return raw.view(self.name).to(kind)
-        return raw.to(kind, unsigned=self.name.startswith("u"))
+            return raw.view(self.name).to(dtype)
+        return raw.to(dtype, unsigned=self.name.startswith("u"))
 
     def encode(self, value: Value) -> Value:
         if self.name == "bfloat16":

@@ -60,8 +60,8 @@ class Pointer:
     def _to(self, pointee: ir.Type) -> ir.Value:
         return builder().bitcast(self.node, pointee.as_pointer())
 
-    def load(self, kind: str, lanes: int = 0) -> Value:
-        return Value(builder().load(self._to(llvm_type(kind, lanes)), align=1), kind, lanes)
+    def load(self, dtype: str, lanes: int = 0) -> Value:
+        return Value(builder().load(self._to(llvm_type(dtype, lanes)), align=1), dtype, lanes)
 
     def store(self, value: Value) -> None:
         builder().store(value.node, self._to(value.node.type), align=1)

@@ -37,8 +37,8 @@ def builder() -> ir.IRBuilder:
 
 
 @cache
-def llvm_type(kind: str, lanes: int = 0) -> ir.Type:
-    return ir.VectorType(TYPES[kind], lanes) if lanes else TYPES[kind]
+def llvm_type(dtype: str, lanes: int = 0) -> ir.Type:
+    return ir.VectorType(TYPES[dtype], lanes) if lanes else TYPES[dtype]
 
 
 def intrinsic(name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
@@ -70,15 +70,15 @@ def _comparison(sign: str) -> Callable[[Value, Any], Value]:
 
 
 class Value:
-    """A number of type `kind` in each of `lanes` lanes, or a scalar if `lanes` is 0.
+    """A number of type `dtype` in each of `lanes` lanes, or a scalar if `lanes` is 0.
 
     Arithmetic is IEEE's, never reordered or fused. Python numbers and scalars stretch to fit a vector.
     """
 
-    __slots__ = ("kind", "lanes", "node")
+    __slots__ = ("dtype", "lanes", "node")
 
-    def __init__(self, node: ir.Value, kind: str, lanes: int = 0) -> None:
-        self.node, self.kind, self.lanes = node, kind, lanes
+    def __init__(self, node: ir.Value, dtype: str, lanes: int = 0) -> None:
+        self.node, self.dtype, self.lanes = node, dtype, lanes
 
     __add__ = __radd__ = _arithmetic("fadd", "add")
     __mul__ = __rmul__ = _arithmetic("fmul", "mul")
@@ -106,43 +106,43 @@ class Value:
 
     @property
     def is_float(self) -> bool:
-        return self.kind.startswith("float")
+        return self.dtype.startswith("float")
 
     @property
     def itemsize(self) -> int:
-        return int(self.kind.removeprefix("float").removeprefix("int")) // 8
+        return int(self.dtype.removeprefix("float").removeprefix("int")) // 8
 
     def like(self, node: ir.Value) -> Value:
-        return Value(node, self.kind, self.lanes)
+        return Value(node, self.dtype, self.lanes)
 
     def full(self, number: float) -> Value:
         """A constant of this value's type and width."""
-        return constant(number, self.kind, self.lanes)
+        return constant(number, self.dtype, self.lanes)
 
     def apply(self, name: str, *others: Value) -> Value:
         """One of LLVM's lane-wise operations, such as sqrt."""
-        suffix = (f"v{self.lanes}" if self.lanes else "") + f"{self.kind[0]}{8 * self.itemsize}"
+        suffix = (f"v{self.lanes}" if self.lanes else "") + f"{self.dtype[0]}{8 * self.itemsize}"
         return self.like(
             intrinsic(f"llvm.{name}.{suffix}", self.node.type, *(v.node for v in (self, *others)))
         )
 
-    def to(self, kind: str, unsigned: bool = False) -> Value:
-        """The same number as a `kind`."""
-        if kind == self.kind:
+    def to(self, dtype: str, unsigned: bool = False) -> Value:
+        """The same number as a `dtype`."""
+        if dtype == self.dtype:
             return self
-        result = Value(None, kind, self.lanes)
-        unsigned = unsigned or self.kind == "bool"
+        result = Value(None, dtype, self.lanes)
+        unsigned = unsigned or self.dtype == "bool"
         if self.is_float != result.is_float:
             cast = "fptosi" if self.is_float else "uitofp" if unsigned else "sitofp"
-        elif self.kind == "bool" or self.itemsize < result.itemsize:
+        elif self.dtype == "bool" or self.itemsize < result.itemsize:
             cast = "fpext" if self.is_float else "zext" if unsigned else "sext"
         else:
             cast = "fptrunc" if self.is_float else "trunc"
-        return result.like(getattr(builder(), cast)(self.node, llvm_type(kind, self.lanes)))
+        return result.like(getattr(builder(), cast)(self.node, llvm_type(dtype, self.lanes)))
 
-    def view(self, kind: str) -> Value:
-        """The same bits as a `kind`."""
-        return Value(builder().bitcast(self.node, llvm_type(kind, self.lanes)), kind, self.lanes)
+    def view(self, dtype: str) -> Value:
+        """The same bits as a `dtype`."""
+        return Value(builder().bitcast(self.node, llvm_type(dtype, self.lanes)), dtype, self.lanes)
 
     def bits(self) -> Value:
         return self.view(f"int{8 * self.itemsize}")
@@ -152,7 +152,7 @@ class Value:
         order = tuple(order)
         positions = _integers("int32", order)
         second = self if other is None else other
-        return Value(builder().shuffle_vector(self.node, second.node, positions), self.kind, len(order))
+        return Value(builder().shuffle_vector(self.node, second.node, positions), self.dtype, len(order))
 
     def split(self, lanes: int) -> list[Value]:
         if lanes == self.lanes:
@@ -170,7 +170,7 @@ class Value:
         if not self.lanes:
             return self
         position = position if isinstance(position, Value) else constant(position, "int32")
-        return Value(builder().extract_element(self.node, position.node), self.kind)
+        return Value(builder().extract_element(self.node, position.node), self.dtype)
 
     def flags(self) -> Value:
         """These booleans as the low bits of an int64, the first lane lowest."""
@@ -190,9 +190,9 @@ class Value:
 Number = Value | float
 
 
-def constant(number: float, kind: str, lanes: int = 0) -> Value:
+def constant(number: float, dtype: str, lanes: int = 0) -> Value:
     return Value(
-        _constant(float(number).hex() if kind.startswith("float") else number, kind, lanes), kind, lanes
+        _constant(float(number).hex() if dtype.startswith("float") else number, dtype, lanes), dtype, lanes
     )
 
 
@@ -201,27 +201,27 @@ def word(number: int) -> Value:
 
 
 @cache
-def _constant(number: str | int, kind: str, lanes: int) -> ir.Constant:
+def _constant(number: str | int, dtype: str, lanes: int) -> ir.Constant:
     """Floats come as text, because 0.0 and -0.0 are one key."""
-    element = ir.Constant(TYPES[kind], float.fromhex(number) if isinstance(number, str) else int(number))
-    return ir.Constant(llvm_type(kind, lanes), [element] * lanes) if lanes else element
+    element = ir.Constant(TYPES[dtype], float.fromhex(number) if isinstance(number, str) else int(number))
+    return ir.Constant(llvm_type(dtype, lanes), [element] * lanes) if lanes else element
 
 
 @cache
-def _integers(kind: str, numbers: tuple[int, ...]) -> ir.Constant:
-    return ir.Constant(llvm_type(kind, len(numbers)), list(numbers))
+def _integers(dtype: str, numbers: tuple[int, ...]) -> ir.Constant:
+    return ir.Constant(llvm_type(dtype, len(numbers)), list(numbers))
 
 
-def iota(kind: str, lanes: int, repeats: int = 1) -> Value:
+def iota(dtype: str, lanes: int, repeats: int = 1) -> Value:
     """0, 1, 2 and so on, each in `repeats` lanes."""
-    return Value(_integers(kind, tuple(lane // repeats for lane in range(lanes))), kind, lanes)
+    return Value(_integers(dtype, tuple(lane // repeats for lane in range(lanes))), dtype, lanes)
 
 
 def vector(scalars: Sequence[Value]) -> Value:
-    node = ir.Constant(llvm_type(scalars[0].kind, len(scalars)), ir.Undefined)
+    node = ir.Constant(llvm_type(scalars[0].dtype, len(scalars)), ir.Undefined)
     for position, scalar in enumerate(scalars):
         node = builder().insert_element(node, scalar.node, constant(position, "int32").node)
-    return Value(node, scalars[0].kind, len(scalars))
+    return Value(node, scalars[0].dtype, len(scalars))
 
 
 def concat(parts: Sequence[Value]) -> Value:
@@ -234,10 +234,10 @@ def concat(parts: Sequence[Value]) -> Value:
 def alike(*numbers: Number, lanes: int = 0) -> list[Value]:
     """The arguments with one type and width. At least one is a `Value`."""
     values = [number for number in numbers if isinstance(number, Value)]
-    kind, lanes = values[0].kind, max(lanes, *(value.lanes for value in values))
-    if any(value.kind != kind or value.lanes not in (0, lanes) for value in values):
-        raise TypeError(f"cannot combine {[(value.kind, value.lanes) for value in values]}")
-    return [n.widen(lanes) if isinstance(n, Value) else constant(n, kind, lanes) for n in numbers]
+    dtype, lanes = values[0].dtype, max(lanes, *(value.lanes for value in values))
+    if any(value.dtype != dtype or value.lanes not in (0, lanes) for value in values):
+        raise TypeError(f"cannot combine {[(value.dtype, value.lanes) for value in values]}")
+    return [n.widen(lanes) if isinstance(n, Value) else constant(n, dtype, lanes) for n in numbers]
 
 
 def select(condition: Value, if_true: Number, if_false: Number) -> Value:
@@ -260,7 +260,7 @@ def minimum(a: Number, b: Number) -> Value:
 def fma(a: Number, b: Number, c: Number) -> Value:
     """`a·b + c`, with the product unrounded."""
     a, b, c = alike(a, b, c)
-    if a.kind == "float32" and not target.TARGET.fma:  # float64 holds the product, and spares a library call
+    if a.dtype == "float32" and not target.TARGET.fma:  # float64 holds the product, and spares a library call
         return (a.to("float64") * b.to("float64") + c.to("float64")).to("float32")
     return a.apply("fma", b, c)
 

@@ -58,10 +58,10 @@ class Columns(Panels):
         for p, part in zip(self._positions(position), raw.split(self.lanes), strict=True):
             view.at(0, p).store(part)
         if self.block.variant.split:  # the last pass is a piece's only one, so it has to do the prefetching
-            for own in self.views.values():
-                ahead = self.start + position + (self.n if own.operand.role == "read" else _WRITES_AHEAD)
-                for step in self._steps(own, self.block.variant.group):
-                    self._ask(own, own.at(0, ahead + step))
+            for each in self.views.values():
+                ahead = self.start + position + (self.n if each.operand.role == "read" else _WRITES_AHEAD)
+                for step in self._steps(each, self.block.variant.group):
+                    self._ask(each, each.at(0, ahead + step))
 
     def prefetch(self, first: Value, lanes: int) -> None:
         """The passes go tile by tile, but what they ask for goes through the block in memory order."""

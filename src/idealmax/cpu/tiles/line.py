@@ -32,12 +32,12 @@ class LineCursor(Cursor):
         self.tile, self.first, self.lanes = tile, first, lanes
         self.count = minimum(tile.n - first, lanes)
         self.partial = self.count < lanes
-        integer = tile.zero.bits().kind
+        integer = tile.zero.bits().dtype
         self.position = iota(integer, lanes) + first.to(integer)
 
     def before(self, stop: Value) -> Value:
         """Which lanes lie before the position `stop`."""
-        integer = self.position.kind
+        integer = self.position.dtype
         return iota(integer, self.lanes) < minimum(maximum(stop - self.first, 0), self.lanes).to(integer)
 
     def padded(self, value: T, padding: T) -> T:
@@ -49,11 +49,11 @@ class LineCursor(Cursor):
             return [view.at(0, 0) + self.first * view.operand.format.itemsize]
         return [view.at(0, self.first + lane) for lane in range(self.lanes)]
 
-    def fetch(self, name: str, kind: str) -> Value:
+    def fetch(self, name: str, dtype: str) -> Value:
         view = self.tile.views[name]
         form = view.operand.format
         if view.operand.access == "zero":
-            return form.decode(view.load(view.at(0, 0)), kind).widen(self.lanes)
+            return form.decode(view.load(view.at(0, 0)), dtype).widen(self.lanes)
         raw, space = Variable(constant(0, form.raw, self.lanes)), stack(self.lanes * form.itemsize)
         with when(~self.partial, likely=True):
             addresses = self._whole(view)
@@ -63,7 +63,7 @@ class LineCursor(Cursor):
             for lane in loop(0, self.count - 1):
                 (space + lane * form.itemsize).store(view.load(view.at(0, self.first + lane)))
             raw.set(view.load(space, self.lanes))
-        return form.decode(raw.get(), kind)
+        return form.decode(raw.get(), dtype)
 
     def load(self, stream: str) -> Value:
         return self.tile.block.reader.read(stream, self.fetch)

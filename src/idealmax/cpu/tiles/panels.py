@@ -130,15 +130,15 @@ class Panels(Tile):
     def _everywhere(self, view: View, first: Value) -> list[Pointer]:
         return [view.at(slice_, position) for position in self._positions(first) for slice_ in self.slices()]
 
-    def fetch(self, first: Value, name: str, kind: str) -> Value:
+    def fetch(self, first: Value, name: str, dtype: str) -> Value:
         view = self.views[name]
         decode = view.operand.format.decode
         if view.operand.access == "zero":
             return concat(
-                [decode(view.load(view.at(0, p)), kind).widen(self.lanes) for p in self._positions(first)]
+                [decode(view.load(view.at(0, p)), dtype).widen(self.lanes) for p in self._positions(first)]
             )
         unit = view.operand.access == "unit"
-        return decode(self._load(view, first) if unit else view.gather(self._everywhere(view, first)), kind)
+        return decode(self._load(view, first) if unit else view.gather(self._everywhere(view, first)), dtype)
 
     def deliver(self, first: Value, entries: Value) -> None:
         view = self.views["y"]
@@ -179,7 +179,7 @@ class Panels(Tile):
             accumulate(reducer, state, step(_Cursor(self, position, wide)), zero, None)
         for position in loop(unrolled, self.n, stacked):
             at = _Cursor(self, position, zero.lanes)
-            fresh = at.position < self.n.to(at.position.kind) if stacked > 1 else None
+            fresh = at.position < self.n.to(at.position.dtype) if stacked > 1 else None
             accumulate(reducer, state, step(at), zero, fresh)
         return reducer.across(reducer.finish(state.get()), self.lanes)
 
@@ -197,11 +197,11 @@ def group_starts(n: Value, group: int) -> Iterator[Value]:
 class _Cursor(Cursor):
     def __init__(self, tile: Panels, first: Value, lanes: int) -> None:
         self.tile, self.first, self.lanes = tile, first, lanes
-        integer = tile.zero.bits().kind
+        integer = tile.zero.bits().dtype
         self.position = iota(integer, lanes, tile.lanes) + first.to(integer)
 
     def load(self, stream: str) -> Value:
-        return self.tile.panel(stream, self.first).load(self.tile.zero.kind, self.lanes)
+        return self.tile.panel(stream, self.first).load(self.tile.zero.dtype, self.lanes)
 
     def spread(self, value: Value) -> Value:
         return value.widen(self.lanes)
@@ -235,5 +235,5 @@ class _LateCursor(_Cursor):
         super().__init__(tile, first, lanes)
         self.carried = carried
 
-    def own(self, value: Value) -> Value:
-        return super().own(self.carried.take(value, self.tile.number))
+    def broadcast(self, value: Value) -> Value:
+        return super().broadcast(self.carried.take(value, self.tile.number))

@@ -34,9 +34,9 @@ _WRITES_AHEAD = 2048
 """Bytes by which a prefetch of the output leads the pass, which may be storing there."""
 
 
-def stash_output(operands: Iterable[Operand], kind: str) -> str | None:
+def stash_output(operands: Iterable[Operand], dtype: str) -> str | None:
     """The output that can hold working values until it is written, if there is one."""
-    fits = (o.name for o in operands if o.role == "write" and o.access == "unit" and o.format.raw == kind)
+    fits = (o.name for o in operands if o.role == "write" and o.access == "unit" and o.format.raw == dtype)
     return next(fits, None)
 
 
@@ -50,12 +50,12 @@ class Rows(Tile):
         self, block: Block, number: Value, first: Value, count: Value, start: Value, n: Value
     ) -> None:
         super().__init__(block, number, first, count, start, n)
-        self.stash = stash_output(block.variant.operands, self.zero.kind)
+        self.stash = stash_output(block.variant.operands, self.zero.dtype)
         if self.stash in self.views:
             self.views["stash"] = self.views[self.stash]
         else:
             size = self.zero.itemsize
-            operand = Operand("stash", Format(self.zero.kind, size), "slice", "unit", False)
+            operand = Operand("stash", Format(self.zero.dtype, size), "slice", "unit", False)
             origin = block.stash + -size * start
             self.views["stash"] = View(operand, origin, block.geometry.panel_bytes, [(n, size)])
 
@@ -67,7 +67,7 @@ class Rows(Tile):
         start = reducer.start(self.zero)
         totals = StackArray(start, lanes)
         before, spreads = here(), _Spreads()
-        last, integer, guide = self.n - lanes, self.zero.bits().kind, self._guide(reducer)
+        last, integer, guide = self.n - lanes, self.zero.bits().dtype, self._guide(reducer)
         for row in loop(0, 1 if variant.one_row else self.count):
             state, pending = Variable(start), []  # type: Variable[Any], list[Callable[[], None]]
             at = partial(_Cursor, self, row, partial(spreads.lane, before, here(), row))
@@ -127,7 +127,7 @@ class _Spreads:
             with earlier(before_rows):
                 space.store(value)
             with earlier(before_entries):
-                self.known[id(value)] = value, (space + row * value.itemsize).load(value.kind)
+                self.known[id(value)] = value, (space + row * value.itemsize).load(value.dtype)
         return self.known[id(value)][1]
 
 
@@ -157,7 +157,7 @@ class _Cursor(Cursor):
     ) -> None:
         self.tile, self.row, self.lane_of, self.lanes, self.pending = tile, row, lane_of, lanes, pending
         self.first = tile.start + first
-        integer = tile.zero.bits().kind
+        integer = tile.zero.bits().dtype
         self.position = iota(integer, lanes) + first.to(integer)
 
     def _address(self, view: View) -> Pointer:
@@ -168,13 +168,13 @@ class _Cursor(Cursor):
     def _addresses(self, view: View) -> list[Pointer]:
         return [view.at(self.row, self.first + lane) for lane in range(self.lanes)]
 
-    def _fetch(self, name: str, kind: str) -> Value:
+    def _fetch(self, name: str, dtype: str) -> Value:
         view = self.tile.views[name]
         if view.operand.access == "strided":
             raw = view.gather(self._addresses(view))
         else:
             raw = view.load(self._address(view), self.lanes if view.operand.access == "unit" else 0)
-        return view.operand.format.decode(raw, kind).widen(self.lanes)
+        return view.operand.format.decode(raw, dtype).widen(self.lanes)
 
     def load(self, stream: str) -> Value:
         return self.tile.block.reader.read(stream, self._fetch)

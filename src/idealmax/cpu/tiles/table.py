@@ -64,7 +64,7 @@ class Table:
 
     def load(self, row: Value, scalar: bool = False) -> Any:
         return self._each(
-            lambda column, v: (column + row * v.itemsize).load(v.kind, 0 if scalar else v.lanes)
+            lambda column, v: (column + row * v.itemsize).load(v.dtype, 0 if scalar else v.lanes)
         )
 
     def store(self, row: Value, values: Any) -> None:
@@ -88,7 +88,7 @@ class Table:
                 for quarter in range(4):  # distant entries are less likely to wait for each other's row
                     lane = first + quarter * (at.lanes // 4)
                     term = mapped(
-                        lambda v, space, i=lane: (space + i * v.itemsize).load(v.kind), terms, spills
+                        lambda v, space, i=lane: (space + i * v.itemsize).load(v.dtype), terms, spills
                     )
                     row = ids[lane]
                     self.store(row, reducer.add(self.load(row, True), [term]))
@@ -98,7 +98,7 @@ class Table:
         at = ids.at
         shared = derive(self.load(ids.first, True))
         found = Variable(
-            mapped(lambda value: value if value.kind == "bool" else value.widen(at.lanes), shared)
+            mapped(lambda value: value if value.dtype == "bool" else value.widen(at.lanes), shared)
         )
         with when(~ids.uniform):
             rows = [self.load(ids[lane], True) for lane in range(at.lanes)]

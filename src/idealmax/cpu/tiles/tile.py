@@ -31,7 +31,7 @@ TIDY_EVERY = 32
 """Steps after which a sum is set aside and begun again, before the rounding of its compensation can show."""
 
 Fetch = Callable[[str, str], Value]
-"""Loads the operand of a name as a kind."""
+"""Loads the operand of a name in a given type."""
 
 
 class Reader(Protocol):
@@ -87,9 +87,9 @@ class Cursor:
         """A stream's entries, given its name; or each entry's own copy of per-slice values."""
         if isinstance(what, str):
             return self.load(what)
-        return mapped(self.own, what)
+        return mapped(self.broadcast, what)
 
-    def own(self, value: Value) -> Value:
+    def broadcast(self, value: Value) -> Value:
         return self.spread(value) if value.lanes else value
 
     def load(self, stream: str) -> Value:
@@ -139,7 +139,7 @@ class Tile:
     ) -> None:
         self.block, self.number, self.count, self.start, self.n = block, number, count, start, n
         self.lanes = block.variant.lanes
-        self.zero = constant(0, block.variant.kind, self.lanes)
+        self.zero = constant(0, block.variant.dtype, self.lanes)
         self.views = {name: view.moved(first * view.across) for name, view in block.views.items()}
 
     @classmethod
@@ -188,21 +188,21 @@ class Tile:
     def _dense(self, view: View) -> Value:
         return (self.count == self.lanes) & (view.across == view.operand.format.itemsize)
 
-    def take(self, name: str, kind: str, position: Value | int = 0) -> Value:
+    def take(self, name: str, dtype: str, position: Value | int = 0) -> Value:
         """A per-slice operand's values. `position`, a scalar or per slice, picks among several."""
         view = self.views[name]
         if isinstance(position, Value) and position.lanes:
-            return view.operand.format.decode(view.gather(self._addresses(view, position)), kind)
+            return view.operand.format.decode(view.gather(self._addresses(view, position)), dtype)
         raw, dense = Variable(constant(0, view.operand.format.raw, self.lanes)), self._dense(view)
         with when(dense):
             raw.set(view.load(view.at(0, position), self.lanes))
         with when(~dense):
             raw.set(view.gather(self._addresses(view, position)))
-        return view.operand.format.decode(raw.get(), kind)
+        return view.operand.format.decode(raw.get(), dtype)
 
     def pick(self, stream: str, position: Value) -> Value:
         """Each slice's entry at its own `position`, counted from the slice's beginning."""
-        return self.block.reader.read(stream, lambda name, kind: self.take(name, kind, position))
+        return self.block.reader.read(stream, lambda name, dtype: self.take(name, dtype, position))
 
     def put(self, name: str, value: Value, position: Value | int = 0) -> None:
         """Write a per-slice result."""

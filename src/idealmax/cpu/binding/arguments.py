@@ -7,7 +7,7 @@ fault.
 from __future__ import annotations
 
 from idealmax.core.backend import ORDINARY_SCALES
-from idealmax.cpu.front.objects import (
+from idealmax.cpu.binding.objects import (
     C_CONTIGUOUS,
     WRITEABLE,
     Array,
@@ -19,7 +19,7 @@ from idealmax.cpu.front.objects import (
     tuple_length,
     type_of,
 )
-from idealmax.cpu.front.recipe import AXIS, Context, Fit, Source, Step, X
+from idealmax.cpu.binding.recipe import AXIS, Context, Fit, Source, Step, X
 from idealmax.cpu.simd import Pointer, Value, Variable, loop, maximum, minimum, select, stack, when, word
 from idealmax.cpu.variant import MOST_AXES, MOST_OPERANDS
 

@@ -1,4 +1,4 @@
-"""What the compiled front is told about a kind of call. It holds for every shape."""
+"""What the compiled binding is told about a kind of call. It holds for every shape."""
 
 from __future__ import annotations
 
@@ -59,20 +59,20 @@ class Recipe(NamedTuple, Generic[N]):
     """The fields of a record, after its key. A `Step` for each operand follows them."""
 
     signature: N
-    """0 if the front cannot take such calls."""
+    """0 if the binding cannot take such calls."""
     add_variant: N
     operands: N
     results: N
     """How many of the last operands the call returns."""
     one_axis: N
     most: N
-    """The front takes a call only while a slice's length times the count is no more than this."""
+    """The binding takes a call only while a slice's length times the count is no more than this."""
     room: N
     """The place of the argument that gives the kernel's room, or 0."""
 
 
 class Context(NamedTuple, Generic[N]):
-    """What one front function knows: its list of recipes, and the addresses of objects."""
+    """What one binding function knows: its list of recipes, and the addresses of objects."""
 
     recipes: N
     learn: N

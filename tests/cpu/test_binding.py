@@ -1,4 +1,4 @@
-"""The compiled front takes plain calls at any shape. It must agree with the checks in Python."""
+"""The compiled binding takes plain calls at any shape. It must agree with the checks in Python."""
 
 import gc
 import sys
@@ -34,7 +34,7 @@ each_call = pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
 
 
 class Subclass(np.ndarray):
-    """The front declines it."""
+    """The binding declines it."""
 
 
 def arguments(shape=(3, 5)):

@@ -60,10 +60,12 @@ class Array(NamedTuple):
 
     @staticmethod
     def at(item: Value) -> Array:
-        own = fields(item)
-        ndim, flags = ((own + 8 * place).load("int32").to("int64") for place in (1, 6))
-        dtype = fields(own.word(5)).word(1)
-        return Array(own.word(0), ndim, Pointer.at(own.word(2)), Pointer.at(own.word(3)), dtype, flags)
+        header = fields(item)
+        ndim, flags = ((header + 8 * place).load("int32").to("int64") for place in (1, 6))
+        dtype = fields(header.word(5)).word(1)
+        return Array(
+            header.word(0), ndim, Pointer.at(header.word(2)), Pointer.at(header.word(3)), dtype, flags
+        )
 
 
 class NumPy(NamedTuple):

@@ -1,12 +1,12 @@
-"""The front itself: a compiled Python function from NumPy arrays to `entry.run`."""
+"""The binding itself: a compiled Python function from NumPy arrays to `entry.run`."""
 
 from __future__ import annotations
 
 from idealmax.cpu import entry
+from idealmax.cpu.binding.arguments import Operands
+from idealmax.cpu.binding.objects import Array, NumPy, call, integer, release, retain, tuple_items, type_of
+from idealmax.cpu.binding.recipe import MOST_ARGUMENTS, Context, Fit, Recipe, Source, Step
 from idealmax.cpu.entry import Status
-from idealmax.cpu.front.arguments import Operands
-from idealmax.cpu.front.objects import Array, NumPy, call, integer, release, retain, tuple_items, type_of
-from idealmax.cpu.front.recipe import MOST_ARGUMENTS, Context, Fit, Recipe, Source, Step
 from idealmax.cpu.pool import THREAD_BYTES
 from idealmax.cpu.simd import (
     Pointer,
@@ -24,12 +24,12 @@ from idealmax.cpu.simd import (
 from idealmax.cpu.variant import STACK_BYTES, Choice
 
 
-def front(own: Value, arguments: Value, count: Value) -> Value:
-    """In CPython's `METH_FASTCALL` form, with an array that holds a `Context` as `own`.
+def binding(bound: Value, arguments: Value, count: Value) -> Value:
+    """In CPython's `METH_FASTCALL` form, with an array that holds a `Context` as `bound`.
 
     Returns a new reference to the results, or to None if it declines; or 0 with an exception set.
     """
-    fields, given = Pointer.at(Array.at(own).data), Pointer.at(arguments)
+    fields, given = Pointer.at(Array.at(bound).data), Pointer.at(arguments)
     context = Context(*map(fields.word, range(len(Context._fields))))
     key = _key(context, given, count)
     record, result = Variable(entry.find(fields, key.load("int64", MOST_ARGUMENTS))), Variable(context.none)
