@@ -35,6 +35,9 @@ def both(variants_of):
     return run
 
 
+LONGEST_PANEL = sample.ManyDraws.longest_panel
+
+
 def operands(variant):
     return {operand.name for operand in variant.operands}
 
@@ -43,7 +46,8 @@ def operands(variant):
     ("n", "k", "kernel"),
     [
         (32, 32, "TopK"),
-        (46, 46, "TopKByHeap"),
+        (selection.LONGEST_PASSED // 4, 46, "TopK"),
+        (selection.LONGEST_PASSED // 4 + 1, 46, "TopKByHeap"),
         (selection.MOST_PASSED // 4, 4, "TopK"),
         (selection.MOST_PASSED // 4 + 1, 4, "TopKByHeap"),
         (700, 700, "TopKByHeap"),
@@ -58,7 +62,7 @@ def test_top_k(both, n, k, kernel):
     np.testing.assert_allclose(values, right, 5e-7, 1.2e-38)
 
 
-@pytest.mark.parametrize("n", [sample.SHORT, sample.SHORT + 1, 2049, 70_000])
+@pytest.mark.parametrize("n", [LONGEST_PANEL, LONGEST_PANEL + 1, 2049, 70_000])
 @pytest.mark.parametrize(
     "filters",
     [
@@ -74,8 +78,8 @@ def test_top_k(both, n, k, kernel):
 )
 def test_draws_are_those_of_the_running_sum(both, n, filters):
     ours, right, (variant,) = both(lambda x: idealmax.sample(x, size=20, rng=0, **filters), rows(n))
-    assert variant.layout == ("short" if n <= sample.SHORT else "rows")
-    assert ("capacity" in operands(variant)) == (n > sample.SHORT and bool(filters))
+    assert variant.layout == ("short" if n <= LONGEST_PANEL else "rows")
+    assert ("capacity" in operands(variant)) == (n > LONGEST_PANEL and bool(filters))
     # Rounding may move a cut by an entry, and every draw from a long flat row with it, though not far.
     assert (ours == right).mean() > 0.8
     assert abs(ours - right).max() <= 8

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import reference
 import search
+from family import searches
 
 import idealmax
 
@@ -39,6 +40,24 @@ def test_a_logsumexp_that_cancels_or_nearly_underflows(row):
 def test_a_probability_just_above_the_smallest_normal_is_not_flushed():
     x = np.float32([19.912466, 27.80812, -33.421486, -32.726948, 29.186829, -31.276297])
     reference.check("softmax", compiled("softmax", temperature=0.71)(x), x, temperature=0.71, bound=8)
+
+
+@pytest.mark.parametrize(
+    ("name", "row"),
+    [
+        ("entmax15", [-1.2649264, *[-1.2843286] * 5]),
+        ("entropy", [-0.5633574, *[-64.31266] * 5]),
+        ("segment_logsumexp", [-64.72471, -1.428329e-38, -64.800865, -64.802414, -64.72471, -68.58863]),
+        ("logcumsumexp", [-63.749317, -1.6355345e-38, -63.809402, -65.60175, -65.71211, -63.800667]),
+    ],
+)
+def test_the_family_on_rows_that_a_search_found(name, row):
+    """A product fused into one rounding of two, and terms that are subnormal where their sum is not."""
+
+    def call(name, *arrays, **settings):
+        return compiled(name, **settings)(*arrays)
+
+    assert searches.ERRORS[name](call, np.float32([row] * 512), theta=1.37).max() <= 1
 
 
 def test_a_subnormal_outranks_zero():

@@ -57,13 +57,14 @@ def total(space: Space, terms: Array, axes: tuple[int, ...] = (-1,)) -> Array:
     """The sum over `axes`, kept at length 1, to about an ULP in whatever order the library adds."""
     xp = space.xp
     plain = xp.sum(terms, axis=axes, keepdims=True)
-    exact = []
+    # Choosing also keeps a product in `terms` from being fused into only one of its two roundings below.
+    terms, exact = xp.where(xp.isfinite(terms), terms, 0.0), []
     for _ in range(1 if space.has_float64 else 2):  # each round gains precision − log2(n) bits
         coarse = coarse_part(terms, xp.sum(xp.abs(terms), axis=axes, keepdims=True))
         exact.append(xp.sum(coarse, axis=axes, keepdims=True))
         terms = terms - coarse
     careful = sum(reversed(exact), start=xp.sum(terms, axis=axes, keepdims=True))
-    return xp.where(xp.isfinite(careful), careful, plain)
+    return xp.where(xp.isfinite(careful) & xp.isfinite(plain), careful, plain)
 
 
 @quiet

@@ -125,20 +125,32 @@ def finish(state: State, theta: Theta) -> Array:
 
 
 @quiet
-def finish_whole(x: Array, axes: tuple[int, ...], state: State, theta: Theta) -> Array:
-    """`finish` for the state of all of `x`, also where one of its two terms is subnormal and was flushed."""
+def finish_whole(
+    x: Array, state: State, theta: Theta, add: Callable[[Array], Array], origin: Array | None = None
+) -> Array:
+    """`finish` for the entries of `x` that `add` sums, also where subnormal terms were flushed.
+
+    A tiny result is the highest score plus the other entries' exponentials, and is summed anew, lifted.
+    That score is then about 0, so the `origin` of the exponentials may be 0 as well as the peak.
+    """
     space, xp, result = theta.space, theta.space.xp, finish(state, theta)
     if not subnormals.are_flushed(space):
         return result
     larger, factor, _ = subnormals.magnified(space, x)
-    others, _ = _lifted_sum(state.peak, State(x, 0.0), theta, lambda terms: total(space, terms, axes))
-    lifted = theta.score(highest(space, larger, axes))[0] * (_LIFT / factor) + others
-    size = xp.minimum(xp.abs(state.peak), xp.abs(theta.score(state.peak)[0]))
-    tiny = size < float(space.limits.smallest_normal) * factor
-    linear = state.rest < 0.5 / factor  # so that log1p(rest) is rest
-    return xp.where(
-        tiny & linear & xp.isfinite(lifted + result), subnormals.shrunk(space, lifted, _LIFT), result
-    )
+    terms = _lifted_weights(x, state.peak if origin is None else origin, theta)
+    lifted = add(xp.where(terms > _LIFT / 2, theta.score(larger)[0] * (_LIFT / factor), terms))
+    tiny = xp.abs(result) + state.rest < float(space.limits.smallest_normal) * factor
+    return xp.where(tiny & xp.isfinite(lifted), lifted / _LIFT, result)
+
+
+@quiet
+def entropy_of(x: Array, state: State, theta: Theta, add: Callable[[Array], Array]) -> Array:
+    """`log1p(rest) − Σ p·shifted`, lifted: the sum may be normal though every `p` but one is subnormal."""
+    xp, terms = theta.space.xp, _lifted_weights(x, state.peak, theta)
+    moment = add(xp.where(terms == 0, 0.0, terms * -shifted(x, state.peak, theta)[0]))
+    others, _ = _lifted_sum(state.peak, State(x, 0.0), theta, add)
+    log_total = xp.where(state.rest < float(theta.space.limits.eps), others, xp.log1p(state.rest) * _LIFT)
+    return (moment / (1 + state.rest) + log_total) / _LIFT
 
 
 @quiet

@@ -147,7 +147,7 @@ def _allocate(scores: Scores, result: New, count: int) -> Any:
 def _step(
     scores: Scores, operand: Given | New, own: tuple[Any, ...]
 ) -> tuple[Step[int], np.dtype[Any]] | None:
-    """How the binding comes by an operand, and its type. None if the argument needs converting or is wrong."""
+    """How the binding gets an operand, and its type. None if the argument needs converting or is wrong."""
     if isinstance(operand, New):
         dtype, out = named(operand.dtype or scores.result), _out(operand, own)
         if operand.out is None or out is None:

@@ -102,4 +102,4 @@ class Kernel:
         """Runs once for a slice."""
 
     def write(self, tile: Tile, theta: Theta, state: Any, piece: Any) -> None:
-        """Runs for each piece. `piece` is its state, if the slice is split and its exponentials were stashed."""
+        """Runs for each piece. `piece` is its state, if the slice is split and exponentials are stashed."""

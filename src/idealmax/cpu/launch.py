@@ -48,18 +48,17 @@ def launch(kernel: type[Kernel], scores: Scores, more: Arrays, *flags: str, room
     """Run `kernel` on a non-empty x, its options and `more` operands. Each thread gets `room` bytes."""
     x, axes, _, reciprocal, _, _, work, result, _ = scores
     given, types = operands(scores) | more, (reciprocal, work, result)
-    nested = _binding(kernel, flags, types, False, *given)(x, axes, room, *given.values())
+    nested = _bindings(kernel, flags, types, False, *given)(x, axes, room, *given.values())
     if nested is not None:
         copies = _with_adjacent_axes(kernel, {"x": x} | given, axes, nested)
-        _binding(kernel, flags, types, True, *given)(copies["x"], axes, room, *map(copies.get, given))
+        _bindings(kernel, flags, types, True, *given)(copies["x"], axes, room, *map(copies.get, given))
         for name in nested:
             if kernel.role(name) == "write":
                 given[name][...] = copies[name]
 
 
-@cache
-def _binding(
-    kernel: Any, flags: tuple[str, ...], types: Types, gathers: bool, *names: str
+def _new_binding(
+    kernel: type[Kernel], flags: tuple[str, ...], types: Types, gathers: bool, *names: str
 ) -> Callable[..., Any]:
     def learn(key: int, x: NDArray[Any], axes: tuple[int, ...], room: int, *given: Any) -> None:
         dtypes, steps = [("x", x.dtype)], [Step[int](Source.ARRAY, Fit.CHECKED, X)]
@@ -72,6 +71,9 @@ def _binding(
 
     binding, head = runtime.new_binding(learn)
     return binding
+
+
+_bindings: Callable[..., Callable[..., Any]] = cache(_new_binding)
 
 
 def _with_adjacent_axes(

@@ -135,7 +135,7 @@ def sum_exp(
 
 
 def probabilities(kernel: Kernel, theta: Theta, mass: Mass, piece: Mass | None) -> Callable[[Cursor], Value]:
-    """The softmax at a cursor, after `sum_exp`. Stashed exponentials stand under the shift of their `piece`."""
+    """The softmax at a cursor, after `sum_exp`. Stashed exponentials have the shift of their `piece`."""
     shift = kernel.shift(theta, mass.peak)
     if piece is not None:
         factor, power = shift.conversion(kernel.shift(theta, piece.peak))

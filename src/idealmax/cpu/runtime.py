@@ -57,7 +57,7 @@ def add_record(head: Words, key: Sequence[int], fields: Sequence[int]) -> None:
 
 
 def decline(head: Words, key: int, arguments: Sequence[Any]) -> None:
-    """Tell a binding to take no call with the key at that address, which holds the addresses of their types."""
+    """Tell a binding to take no call with the key at that address. A key lists the arguments' types."""
     _kept.extend(map(type, arguments))
     add_record(head, words_at(key, MOST_ARGUMENTS), [0] * len(Recipe._fields))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from math import inf
 from typing import Any
 
@@ -15,7 +16,7 @@ from idealmax.core.scores import Array, Scores
 from idealmax.core.space import quiet
 from idealmax.core.state import (
     State,
-    finish,
+    finish_whole,
     rest_under,
     weights,
 )
@@ -48,7 +49,8 @@ class LogCumSumExp(Op):
     @quiet
     def formula(self, scores: Scores) -> Array:
         rows = Rows(scores)
-        return rows.entries(finish(_running_states(rows), rows.theta))
+        add, zero = partial(rows.xp.cumulative_sum, axis=-1), rows.space.number(0.0)
+        return rows.entries(finish_whole(rows.x, _running_states(rows), rows.theta, add, zero))
 
     @quiet
     def gradient(self, scores: Scores, dy: Array) -> Array:

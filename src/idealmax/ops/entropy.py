@@ -21,6 +21,7 @@ from idealmax.core.rows import Rows
 from idealmax.core.scores import Array, Scores, both, mask_of
 from idealmax.core.space import quiet
 from idealmax.core.state import (
+    entropy_of,
     highest,
     load,
     merge,
@@ -54,7 +55,7 @@ class Entropy(Op):
     @quiet
     def formula(self, scores: Scores) -> Array:
         rows = Rows(scores)
-        return rows.per_slice(rows.surprise(rows.p))
+        return rows.per_slice(entropy_of(rows.x, rows.state, rows.theta, rows.sum))
 
     @quiet
     def gradient(self, scores: Scores, dy: Array) -> Array:

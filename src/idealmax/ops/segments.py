@@ -20,7 +20,7 @@ from idealmax.core.scores import Array, Scores
 from idealmax.core.space import quiet
 from idealmax.core.state import (
     State,
-    finish,
+    finish_whole,
     rest_under,
 )
 
@@ -189,7 +189,9 @@ class SegmentLogSumExp(_BySegment):
         wanted = rows.space.arange(count)
         first = xp.searchsorted(rows.sorted_ids, wanted)
         first = xp.where(first < rows.n, first, 0)
-        values = xp.take(finish(rows.state, rows.theta), xp.take(rows.by_id, first), axis=-1)
+        values = xp.take(
+            finish_whole(rows.x, rows.state, rows.theta, rows.sum), xp.take(rows.by_id, first), axis=-1
+        )
         return rows.entries(xp.where(xp.take(rows.sorted_ids, first) == wanted, values, -inf))
 
     @quiet
