@@ -1,5 +1,6 @@
 """Seconds from the start of a process to its first result, with an empty and with a warm compile cache."""
 
+import compileall
 import os
 import subprocess
 import sys
@@ -7,6 +8,7 @@ import time
 from statistics import median
 from tempfile import TemporaryDirectory
 
+import idealmax
 from benchmarks import report
 
 CALL = "import idealmax, numpy as np; idealmax.{}"
@@ -38,6 +40,7 @@ def seconds_to_result(code, cache):
 
 def main():
     arguments, rows = report.parser(__doc__).parse_args(), []
+    compileall.compile_dir(idealmax.__path__[0], quiet=1)  # as pip has done for the peers
     print(f"{'Seconds to the first result':30}{'cold':>7}{'warm':>7}")
     for name in report.chosen(CASES, arguments):
         with TemporaryDirectory() as cache:

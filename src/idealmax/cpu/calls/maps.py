@@ -42,12 +42,12 @@ grad_entmax15 = Declared(partial(_from_result, gradients.Entmax15Gradient))
 
 @Declared
 def grad_log_softmax(dy: Array) -> Launch:
-    return _from_result(gradients.LogSoftmaxGradient, dy)._replace(flags=("from result",))
+    return _from_result(gradients.LogSoftmaxGradient, dy)
 
 
 @Declared
 def grad_log_softmax_from_logits(dy: Array) -> Launch:
-    return _from_result(gradients.LogSoftmaxGradient, dy)._replace(takes_bias=True)
+    return _from_result(gradients.LogSoftmaxGradientFromLogits, dy)._replace(takes_bias=True)
 
 
 @Declared

@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 from functools import partial
+from math import factorial, log
 from typing import Any, NamedTuple
 
 from idealmax.core.backend import LIKELY
 from idealmax.cpu.exp import Shift
+from idealmax.cpu.floats import polynomial
 from idealmax.cpu.kernel import Kernel
 from idealmax.cpu.kernels.core import Softmax
 from idealmax.cpu.kernels.weights import Weights
 from idealmax.cpu.pairs import INF, Pair, product
 from idealmax.cpu.passes import Mass, Merger, probabilities, sum_exp
 from idealmax.cpu.reducers import Add, NanFlag, Sum, Together
-from idealmax.cpu.simd import Value, maximum, rarely, select
+from idealmax.cpu.simd import Value, fma, maximum, rarely, select
 from idealmax.cpu.theta import Theta
 from idealmax.cpu.tiles.tile import UNROLL, Cursor, Fetch, Tile
+
+_EXPM1_TERMS = {"float32": 8, "float64": 15}
+"""Of Taylor's series for `(exp(y) − 1)/y`, where exp(y) is above `LIKELY`."""
 
 
 class LogSumExpGradient(Softmax):
@@ -111,10 +116,45 @@ class Entmax15Gradient(SoftmaxGradient):
 
 
 class LogSoftmaxGradient(Kernel):
-    """`θ·(dy − p·Σ dy)`, where p is the softmax of the stream `x`.
+    """`θ·(dy − exp(y)·Σ dy)`, where the stream `x` is the forward result y.
 
-    Log-probabilities are their own logits. The flag `from result` says that x holds them, with θ applied.
+    At a likely entry that is `(1 − p)·Σ dy` less the others' dy, and y itself has all the digits of 1 − p.
     """
+
+    streams = ("x", "dy")
+    _sums = Together(Sum(UNROLL), Add(), Add())
+
+    def reduce(self, tile: Tile, theta: Theta) -> tuple[Pair, Value, Value]:
+        """The others' dy, and the likely entry's dy and y. A NaN counts as likely, and so is noticed."""
+
+        def terms(at: Cursor) -> tuple[Value, ...]:
+            y, dy = at("x"), at("dy")
+            other = y <= log(LIKELY)
+            return select(other & (y > -INF), dy, 0), select(other, 0, dy), select(other, 0, y)
+
+        return tile.fold(self._sums, terms)
+
+    def merge(self, theta: Theta, earlier: Any, later: Any) -> Any:
+        return self._sums.merge(earlier, later)
+
+    def write(self, tile: Tile, theta: Theta, state: tuple[Pair, Value, Value], piece: None) -> None:
+        others, likely_dy, likely_y = state[0].rounded(), *state[1:]
+        nan_flag, unshifted = NanFlag.term(likely_y), self.shift(Theta.ordinary(self.dtype), tile.zero)
+        total, unit = others + likely_dy + nan_flag, 1 / unshifted.peak_exp().hi
+        series = tuple(1 / factorial(k + 1) for k in range(_EXPM1_TERMS[self.dtype]))
+        at_likely = -likely_y * polynomial(likely_y, series) * total - others
+
+        def step(at: Cursor) -> Value:
+            y = at("x")
+            dx = fma(at(unshifted).exp(y) * at(unit), -at(total), at("dy"))
+            dx = at(theta).times(select(y > log(LIKELY), at(at_likely), dx))
+            return select(y > -INF, dx, at(nan_flag))
+
+        tile.output(step)
+
+
+class LogSoftmaxGradientFromLogits(Kernel):
+    """The same from the logits. Autograd takes this one: in y, an entry that overflowed would look dead."""
 
     streams = ("x", "dy")
     stashes = True
@@ -125,15 +165,12 @@ class LogSoftmaxGradient(Kernel):
         if stream == "x":
             return x
         dead = x == -INF
-        if self.has("any_scale") and not self.has("from result"):  # a negative θ makes +inf dead too
+        if self.has("any_scale"):  # a negative θ makes +inf dead too
             infinite, plain = x == INF, dead
             dead = rarely(
                 infinite.any(), lambda: plain | infinite & (fetch("any_scale", "float64") < 0), plain
             )
         return select(dead, 0, fetch(stream, self.dtype))
-
-    def _theta_of_x(self, theta: Theta) -> Theta:
-        return Theta.ordinary(self.dtype) if self.has("from result") else theta
 
     def reduce(self, tile: Tile, theta: Theta) -> tuple[Mass, Weights]:
         def terms(at: Cursor, shift: Shift, _: Value) -> tuple[Value, Value]:
@@ -141,17 +178,17 @@ class LogSoftmaxGradient(Kernel):
             return dy, select(at(shift.theta).orient(at("x")) == at(shift.peak), 0, dy)
 
         also = Together(Sum(UNROLL), Sum(UNROLL)), terms
-        mass, sums = sum_exp(self, tile, self._theta_of_x(theta), apart=True, also=also)
+        mass, sums = sum_exp(self, tile, theta, apart=True, also=also)
         return mass, Weights(*sums)
 
     def merge(self, theta: Theta, earlier: Any, later: Any) -> tuple[Mass, Weights]:
-        merger = Merger.of(self, self._theta_of_x(theta), earlier[0], later[0])
+        merger = Merger.of(self, theta, earlier[0], later[0])
         upper, lower = merger.order(earlier[1], later[1])
         return merger.mass(earlier[0], later[0]), upper.merge(lower)
 
     def write(self, tile: Tile, theta: Theta, state: tuple[Mass, Weights], piece: Any) -> None:
         mass, sums = state
-        softmax = probabilities(self, self._theta_of_x(theta), mass, piece and piece[0])
+        softmax = probabilities(self, theta, mass, piece and piece[0])
         total, at_peak = sums.total.rounded(), sums.slope_at_peak(mass)
 
         def step(at: Cursor) -> Value:
