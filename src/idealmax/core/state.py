@@ -21,6 +21,9 @@ from idealmax.core.theta import Theta
 _LIFT = 2.0**46
 _DEEP_SHIFT = 32.0  # about log(_LIFT)
 
+Add = Callable[[Array], Array]
+"""Sums the terms of each slice, or of each group in it."""
+
 
 class State(NamedTuple):
     """A slice's highest entry, and `Σ exp(|θ|·(x − peak))` without that entry's own 1.
@@ -95,15 +98,13 @@ def merge(states: State, axes: tuple[int, ...], theta: Theta) -> State:
     return State(peak, rest_under(peak, states, theta, lambda terms: total(theta.space, terms, axes)))
 
 
-def rest_under(peak: Array, states: State, theta: Theta, add: Callable[[Array], Array]) -> Array:
+def rest_under(peak: Array, states: State, theta: Theta, add: Add) -> Array:
     """The rest of each group of `states`, given its `peak` and a function that sums over a group."""
     others, ties = _lifted_sum(peak, states, theta, add)
     return subnormals.shrunk(theta.space, others, _LIFT) + theta.space.xp.where(ties > 0, ties - 1, 0.0)
 
 
-def _lifted_sum(
-    peak: Array, states: State, theta: Theta, add: Callable[[Array], Array]
-) -> tuple[Array, Array]:
+def _lifted_sum(peak: Array, states: State, theta: Theta, add: Add) -> tuple[Array, Array]:
     """The sum of all but the ones of the states at the `peak`, times `_LIFT`; and how many those are."""
     space, xp = theta.space, theta.space.xp
     rest = space.floats(states.rest)
@@ -125,26 +126,27 @@ def finish(state: State, theta: Theta) -> Array:
 
 
 @quiet
-def finish_whole(
-    x: Array, state: State, theta: Theta, add: Callable[[Array], Array], origin: Array | None = None
-) -> Array:
-    """`finish` for the entries of `x` that `add` sums, also where subnormal terms were flushed.
+def finish_whole(x: Array, state: State, theta: Theta, over: tuple[int, ...] | Add) -> Array:
+    """`finish`, also where subnormal terms were flushed. `over` is the axes of a slice, or sums its entries.
 
-    A tiny result is the highest score plus the other entries' exponentials, and is summed anew, lifted.
-    That score is then about 0, so the `origin` of the exponentials may be 0 as well as the peak.
+    A tiny result is the one score that is about 0 plus the others' exponentials. It is summed anew, lifted.
     """
     space, xp, result = theta.space, theta.space.xp, finish(state, theta)
     if not subnormals.are_flushed(space):
         return result
     larger, factor, _ = subnormals.magnified(space, x)
-    terms = _lifted_weights(x, state.peak if origin is None else origin, theta)
-    lifted = add(xp.where(terms > _LIFT / 2, theta.score(larger)[0] * (_LIFT / factor), terms))
+    if callable(over):
+        terms = _lifted_weights(x, space.number(0.0), theta)
+        lifted = over(xp.where(terms > _LIFT / 2, theta.score(larger)[0] * (_LIFT / factor), terms))
+    else:  # this repeats the state's own sum, so a compiler computes it once
+        others, _ = _lifted_sum(state.peak, State(x, 0.0), theta, lambda terms: total(space, terms, over))
+        lifted = theta.score(highest(space, larger, over))[0] * (_LIFT / factor) + others
     tiny = xp.abs(result) + state.rest < float(space.limits.smallest_normal) * factor
     return xp.where(tiny & xp.isfinite(lifted), lifted / _LIFT, result)
 
 
 @quiet
-def entropy_of(x: Array, state: State, theta: Theta, add: Callable[[Array], Array]) -> Array:
+def entropy_of(x: Array, state: State, theta: Theta, add: Add) -> Array:
     """`log1p(rest) − Σ p·shifted`, lifted: the sum may be normal though every `p` but one is subnormal."""
     xp, terms = theta.space.xp, _lifted_weights(x, state.peak, theta)
     moment = add(xp.where(terms == 0, 0.0, terms * -shifted(x, state.peak, theta)[0]))

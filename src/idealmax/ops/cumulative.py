@@ -49,8 +49,8 @@ class LogCumSumExp(Op):
     @quiet
     def formula(self, scores: Scores) -> Array:
         rows = Rows(scores)
-        add, zero = partial(rows.xp.cumulative_sum, axis=-1), rows.space.number(0.0)
-        return rows.entries(finish_whole(rows.x, _running_states(rows), rows.theta, add, zero))
+        add = partial(rows.xp.cumulative_sum, axis=-1)
+        return rows.entries(finish_whole(rows.x, _running_states(rows), rows.theta, add))
 
     @quiet
     def gradient(self, scores: Scores, dy: Array) -> Array:

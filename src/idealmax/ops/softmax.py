@@ -15,8 +15,7 @@ from numpy import ndarray
 from idealmax.adapters.dispatch import apply
 from idealmax.adapters.numpy import BINDINGS
 from idealmax.core import arguments as checks
-from idealmax.core.arithmetic import total
-from idealmax.core.axes import LAST, UNSET, Axis, Shape, along, per_slice_shape
+from idealmax.core.axes import LAST, UNSET, Axis, along, per_slice_shape
 from idealmax.core.backend import LIKELY
 from idealmax.core.chunks import Chunk, Summary, state_of
 from idealmax.core.library import Call
@@ -27,7 +26,6 @@ from idealmax.core.rows import Rows
 from idealmax.core.scores import Array, Scores
 from idealmax.core.space import quiet
 from idealmax.core.state import (
-    State,
     finish,
     finish_whole,
     load,
@@ -259,7 +257,8 @@ class LogSumExp(_Core):
     def formula(self, scores: Scores, keepdims: bool) -> Array:
         x, theta = load(scores)
         shape = per_slice_shape(tuple(x.shape), scores.axes, keepdims)
-        return _logsumexp_of(scores, x, summarise(x, scores.axes, theta), theta, shape)
+        total = finish_whole(x, summarise(x, scores.axes, theta), theta, scores.axes)
+        return theta.space.result(total, scores.result, shape)
 
     @quiet
     def gradient(self, scores: Scores, dy: Array, keepdims: bool) -> Array:
@@ -301,7 +300,7 @@ class WithLogSumExp(_Core):
         x, theta = load(scores)
         state, shape = summarise(x, scores.axes, theta), per_slice_shape(tuple(x.shape), scores.axes)
         y = theta.space.result(self.form(x, state, theta), scores.result)
-        return y, _logsumexp_of(scores, x, state, theta, shape)
+        return y, theta.space.result(finish_whole(x, state, theta, scores.axes), scores.result, shape)
 
     def conclude(self, summary: Summary, theta: Theta) -> tuple[None, Array]:
         return None, finish(state_of(summary), theta)
@@ -309,8 +308,3 @@ class WithLogSumExp(_Core):
 
 SOFTMAX, JACOBIAN, LOG_SOFTMAX, LOGSUMEXP = Softmax(), Jacobian(), LogSoftmax(), LogSumExp()
 SOFTMAX_AND_LOGSUMEXP, LOG_SOFTMAX_AND_LOGSUMEXP = WithLogSumExp(SOFTMAX), WithLogSumExp(LOG_SOFTMAX)
-
-
-def _logsumexp_of(scores: Scores, x: Array, state: State, theta: Theta, shape: Shape) -> Array:
-    result = finish_whole(x, state, theta, lambda terms: total(theta.space, terms, scores.axes))
-    return theta.space.result(result, scores.result, shape)
