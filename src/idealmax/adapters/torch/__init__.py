@@ -58,7 +58,8 @@ def _random_numbers(op: Op, arguments: Arguments) -> Any:
     x, rng, by_operator = arguments[X], arguments[-1], needs_operator(*arguments)
     if rng is not None and not isinstance(rng, torch.Generator):
         if by_operator:
-            raise TypeError(f"rng must be None or a torch.Generator under torch.compile or vmap, not {rng!r}")
+            given = type(rng).__name__  # not every version of the compiler can trace a repr
+            raise TypeError(f"rng must be None or a torch.Generator under torch.compile or vmap, not {given}")
         return rng
     draw = partial(
         torch.rand, dtype=widest(x), device=x.device, **({} if rng is None else {"generator": rng})
