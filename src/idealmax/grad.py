@@ -16,8 +16,9 @@ from idealmax.ops.cross_entropy import CROSS_ENTROPY
 from idealmax.ops.cumulative import LOGCUMSUMEXP
 from idealmax.ops.entropy import ENTROPY, KL_DIVERGENCE
 from idealmax.ops.log_prob import LOG_PROB
+from idealmax.ops.projection import JACOBIAN
 from idealmax.ops.segments import SEGMENT_LOG_SOFTMAX, SEGMENT_LOGSUMEXP, SEGMENT_SOFTMAX
-from idealmax.ops.softmax import JACOBIAN, LOG_SOFTMAX, LOGSUMEXP, SOFTMAX
+from idealmax.ops.softmax import LOG_SOFTMAX, LOGSUMEXP, SOFTMAX
 from idealmax.ops.sparse import ENTMAX15, SPARSEMAX
 from idealmax.ops.top_k import TOP_K
 

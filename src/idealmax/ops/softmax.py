@@ -7,7 +7,6 @@ time.
 from __future__ import annotations
 
 from functools import partial
-from math import nan
 from typing import Any
 
 from numpy import ndarray
@@ -16,16 +15,15 @@ from idealmax.adapters.dispatch import apply
 from idealmax.adapters.numpy import BINDINGS
 from idealmax.core import arguments as checks
 from idealmax.core.axes import LAST, UNSET, Axis, along, per_slice_shape
-from idealmax.core.backend import LIKELY
 from idealmax.core.chunks import Chunk, Summary, state_of
 from idealmax.core.library import Call
-from idealmax.core.likely import centred
 from idealmax.core.op import LIKE_X, PER_SLICE, Argument, Gradient, Op, Result, Rule
 from idealmax.core.point import Point
 from idealmax.core.rows import Rows
 from idealmax.core.scores import Array, Scores
 from idealmax.core.space import quiet
 from idealmax.core.state import (
+    State,
     finish,
     finish_whole,
     load,
@@ -35,6 +33,7 @@ from idealmax.core.state import (
 )
 from idealmax.core.theta import Theta
 from idealmax.ops.chunks import normalise, summary_of
+from idealmax.ops.projection import Projection
 
 
 def softmax(
@@ -150,68 +149,29 @@ class _Core(Op):
         return summary_of(scores)
 
 
-class Projection(Op):
-    """Probabilities whose Jacobian is `diag(g) − g·gᵀ/Σ g`, for the weights `g = y^power` on y's support."""
+class _Normalised(_Core):
+    """An entry's result follows from its slice's state: as a probability, or as the `log` of one."""
 
-    power: float
-    from_result = True
+    log: bool
 
-    @quiet
-    def gradient(self, scores: Scores, dy: Array) -> Array:
-        rows, y, has_nan = _forward(scores)
-        xp, live = rows.xp, y > 0
-        g, dy = xp.where(live, y**self.power, 0.0), xp.where(live, rows.like_x(dy), 0.0)
-        return rows.gradient(g * rows.centred(dy, g), live, has_nan)
-
-    def derivative(self, at: Point, dy: Array) -> Array:
-        xp, y = at.xp, at.y
-        g = y if self.power == 1 else xp.where(y > 0, xp.where(y > 0, y, 1.0) ** self.power, at.detach(y))
-        return g * centred(xp, at.sum, xp.where(y == 0, 0.0, dy), g)
-
-
-def _forward(scores: Scores) -> tuple[Rows, Array, Array]:
-    """The rows, the result `y` with 0 where it is excluded, and which slices are NaN."""
-    rows = Rows(scores)
-    xp, where = rows.xp, rows.arranged.where
-    y = rows.space.cast(rows.arranged.x)
-    y = y if where is None else xp.where(where, y, 0.0)
-    return rows, y, xp.any(xp.isnan(y), axis=-1, keepdims=True)
-
-
-class Softmax(_Core, Projection):
-    name, power = "softmax", 1.0
-    form = staticmethod(probabilities)
+    def form(self, x: Array, state: State, theta: Theta) -> Array:
+        return (log_probabilities if self.log else probabilities)(x, state, theta)
 
     @quiet
     def formula(self, scores: Scores) -> Array:
         x, theta = load(scores)
-        return theta.space.result(probabilities(x, summarise(x, scores.axes, theta), theta), scores.result)
+        return theta.space.result(self.form(x, summarise(x, scores.axes, theta), theta), scores.result)
 
     def normalise(self, scores: Scores, summary: Summary) -> Array:
-        return normalise(scores, state_of(summary), False)
+        return normalise(scores, state_of(summary), self.log)
 
 
-class Jacobian(Op):
-    name, result, one_axis, from_result = "grad_jacobian", Result(Rule.MATRIX), True, True
-
-    def check(self, call: Call, *own: Any) -> tuple[Any, ...]:
-        call.scores = call.scores._replace(bias=None)  # it is already in the result
-        return ()
-
-    @quiet
-    def formula(self, scores: Scores) -> Array:
-        rows, y, has_nan = _forward(scores)
-        xp, index = rows.xp, rows.space.arange(rows.n)
-        complement = xp.where(y > LIKELY, rows.sum(xp.where(y > LIKELY, 0.0, y)), 1 - y)
-        factors = xp.where(index[:, None] == index[None, :], complement[..., None, :], 0 - y[..., None, :])
-        flat = xp.reshape(y[..., :, None] * factors, (*rows.shape, rows.n**2))
-        flat = xp.where(has_nan, nan, rows.times_theta(flat))
-        return rows.space.result(flat, scores.result, (*rows.shape, rows.n, rows.n))
+class Softmax(_Normalised, Projection):
+    name, log, power = "softmax", False, 1.0
 
 
-class LogSoftmax(_Core):
-    name = "log_softmax"
-    form = staticmethod(log_probabilities)
+class LogSoftmax(_Normalised):
+    name, log = "log_softmax", True
 
     def __init__(self) -> None:
         super().__init__()
@@ -220,13 +180,6 @@ class LogSoftmax(_Core):
 
     def gradient_op(self) -> Gradient:
         return Gradient(self, self.gradient, from_result=True)
-
-    @quiet
-    def formula(self, scores: Scores) -> Array:
-        x, theta = load(scores)
-        return theta.space.result(
-            log_probabilities(x, summarise(x, scores.axes, theta), theta), scores.result
-        )
 
     @quiet
     def gradient(self, scores: Scores, dy: Array, from_result: bool = True) -> Array:
@@ -238,9 +191,6 @@ class LogSoftmax(_Core):
 
     def derivative(self, at: Point, dy: Array) -> Array:
         return at.through_log(at.if_live(dy))
-
-    def normalise(self, scores: Scores, summary: Summary) -> Array:
-        return normalise(scores, state_of(summary), True)
 
 
 class LogSumExp(_Core):
@@ -287,7 +237,7 @@ class WithLogSumExp(_Core):
 
     public = False
 
-    def __init__(self, first: Softmax | LogSoftmax) -> None:
+    def __init__(self, first: _Normalised) -> None:
         self.name, self.parts = f"{first.name}_and_logsumexp", ((first, ()), (LOGSUMEXP, (False,)))
         self.form, self.normalise = first.form, first.normalise
         super().__init__()
@@ -306,5 +256,5 @@ class WithLogSumExp(_Core):
         return None, finish(state_of(summary), theta)
 
 
-SOFTMAX, JACOBIAN, LOG_SOFTMAX, LOGSUMEXP = Softmax(), Jacobian(), LogSoftmax(), LogSumExp()
+SOFTMAX, LOG_SOFTMAX, LOGSUMEXP = Softmax(), LogSoftmax(), LogSumExp()
 SOFTMAX_AND_LOGSUMEXP, LOG_SOFTMAX_AND_LOGSUMEXP = WithLogSumExp(SOFTMAX), WithLogSumExp(LOG_SOFTMAX)

@@ -14,7 +14,7 @@ from idealmax.core.state import (
     highest,
     shifted,
 )
-from idealmax.ops.softmax import Projection
+from idealmax.ops.projection import Projection
 
 
 def sparsemax(
