@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from array import array
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -41,7 +42,8 @@ def _words(path: str) -> list[str]:
         return []
 
 
-_count = _default()
+COUNT = array("q", [_default()])
+"""One int64, which compiled code may read too."""
 
 CAP: ContextVar[int] = ContextVar("idealmax_thread_cap", default=2**31)
 """The calling thread's own limit. `at_most` sets it; a path that counts nanoseconds may do so itself."""
@@ -53,24 +55,23 @@ def get_num_threads() -> int:
     The default is `IDEALMAX_NUM_THREADS`, else `OMP_NUM_THREADS`, else the CPUs that the process may use,
     by its affinity and its container's quota.
     """
-    return _count
+    return COUNT[0]
 
 
 def set_num_threads(n: int) -> None:
     """Let each call use up to `n` ≥ 1 threads. Results do not depend on it, nor does any other library."""
-    global _count
     try:
         n = index(n)
     except TypeError:
         raise TypeError(f"n, the number of threads, must be an int, not {n!r}") from None
     if n < 1:
         raise ValueError(f"n, the number of threads, must be at least 1, got {n}")
-    _count = n
+    COUNT[0] = min(n, 2**63 - 1)
 
 
 def allowed_threads() -> int:
     """The most threads that a call from this thread may use now."""
-    return min(_count, CAP.get())
+    return min(COUNT[0], CAP.get())
 
 
 @contextmanager

@@ -17,9 +17,9 @@ from idealmax.core.op import OWN, THETA, Arguments
 from idealmax.core.scores import Scores
 from idealmax.cpu import runtime
 from idealmax.cpu.binding.recipe import Fit, Source, Step, X
-from idealmax.cpu.gathering import launch_gathering
 from idealmax.cpu.kernel import Kernel
-from idealmax.cpu.results import finished, like_x, per_slice, with_length
+from idealmax.cpu.launch import Arrays, is_traced, launch
+from idealmax.cpu.results import New, finished
 from idealmax.cpu.signature import UNLIMITED, signature_for
 
 _OPTIONS = ("scale", "scale", "where", "bias")  # θ, the temperature and so on, which follow x and the axis
@@ -34,14 +34,6 @@ class Given(NamedTuple):
     argument: int
     fit: Fit
     source: Source = Source.ARRAY
-
-
-class New(NamedTuple):
-    """A result, by default of the call's result type. It is the argument number `out`, if that is given."""
-
-    fit: Fit
-    dtype: str | None = None
-    out: int | None = None
 
 
 class Launch(NamedTuple):
@@ -63,20 +55,23 @@ class Declared:
 
     def __call__(self, scores: Scores, *own: Any) -> Any:
         kernel, operands, flags, _, _, most = self.declare(*own)
-        arrays, results, count = {}, [], 1
-        for name, operand in operands.items():
-            if type(operand) is Given:
-                arrays[name] = np.asarray(own[operand.argument])
-                count = own[operand.argument] if operand.source is Source.COUNT else count
-        if self.otherwise and not 0 < count * prod(scores.x.shape[axis] for axis in scores.axes) <= most:
-            return self.otherwise(scores, *own)
+        arrays: Arrays = {}
+        count = 1
         for name, operand in operands.items():
             if type(operand) is New:
-                out = _out(operand, own)
-                array = arrays[name] = _allocate(scores, operand, count) if out is None else out
-                results.append((array, operand.fit))
-        launch_gathering(kernel, scores, arrays, *flags)
-        returned = [array if fit is Fit.ENTRIES else finished(array) for array, fit in results]
+                arrays[name] = New(operand.fit, operand.dtype, count, _out(operand, own))
+            elif type(operand) is Given:
+                value = own[operand.argument]
+                arrays[name] = value if is_traced(scores) else np.asarray(value)
+                count = value if operand.source is Source.COUNT else count
+        if self.otherwise and not 0 < count * prod(scores.x.shape[axis] for axis in scores.axes) <= most:
+            return self.otherwise(scores, *own)
+        arrays = launch(kernel, scores, arrays, *flags)
+        returned = [
+            arrays[name] if operand.fit is Fit.ENTRIES else finished(arrays[name])
+            for name, operand in operands.items()
+            if type(operand) is New
+        ]
         return returned[0] if len(returned) == 1 else tuple(returned)
 
     def binding(self, unwrap: Unwrap) -> Callable[..., Any]:
@@ -134,14 +129,6 @@ def with_binding(binding: Callable[[Unwrap], Callable[..., Any]]) -> Callable[[A
 
 def _out(result: New, own: tuple[Any, ...]) -> Any:
     return own[result.out] if result.out is not None and result.out < len(own) else None
-
-
-def _allocate(scores: Scores, result: New, count: int) -> Any:
-    if result.fit is Fit.ENTRIES:
-        return like_x(scores)
-    if result.fit is Fit.COUNTED:
-        return with_length(scores, count, result.dtype)
-    return per_slice(scores, result.dtype, result.fit is Fit.KEPT)
 
 
 def _step(

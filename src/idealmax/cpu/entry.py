@@ -5,7 +5,7 @@
 
 `signature` is the address of a `Signature`. `axes` has a bit for each reduced axis. `strides` are each
 operand's, in bytes and 0 where it is broadcast. Each thread gets `room` bytes for the kernel. It needs no
-GIL, and returns a `Status`.
+GIL, and returns a `Status`. If `data` is null, it only finds out whether the variant is compiled.
 """
 
 from __future__ import annotations
@@ -16,7 +16,19 @@ from idealmax.cpu import pool
 from idealmax.cpu.dimensions import merged
 from idealmax.cpu.geometry import lay_out
 from idealmax.cpu.plan import Plan, make_plan
-from idealmax.cpu.simd import Pointer, Value, Variable, call_c, minimum, repeat, stack, vector, when, word
+from idealmax.cpu.simd import (
+    Pointer,
+    Value,
+    Variable,
+    call_c,
+    minimum,
+    repeat,
+    routine,
+    stack,
+    vector,
+    when,
+    word,
+)
 from idealmax.cpu.variant import MOST_AXES, MOST_OPERANDS, ROW_WORDS, Choice, Geometry, Traits
 
 ARITY = 9
@@ -54,10 +66,17 @@ def run(
         (Pointer.at(choice) + 8 * field).store(value)
     variant = find(Pointer.at(signature), vector(plan.choice))
     with when(variant != 0):
+        status.set(word(Status.DONE))
+    with when((variant != 0) & (data != 0)):
         status.set(
             _run(Pointer.at(Pointer.at(variant).word(1 + len(Choice._fields))), plan, data, room, threads)
         )
     return status.get()
+
+
+def exported(*arguments: Value) -> Value:
+    """`run`, for callers that are compiled apart from it."""
+    return routine("run", ARITY, run).call(*arguments)
 
 
 def _run(work: Pointer, plan: Plan, data: Value, room: Value, most_threads: Value) -> Value:

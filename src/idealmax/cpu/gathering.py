@@ -6,7 +6,7 @@ from memory in every pass. Such arrays go through a padded copy, a block of slic
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from math import prod
 from typing import Any
 
@@ -14,7 +14,6 @@ import numpy as np
 
 from idealmax.core.scores import Scores
 from idealmax.cpu.kernel import Kernel
-from idealmax.cpu.launch import Arrays, launch
 from idealmax.cpu.results import Array
 
 CONFLICTING_STRIDE = 512
@@ -25,20 +24,26 @@ FEWEST_SLICES = 4
 """In a block. Copying fewer would be as slow as gathering them."""
 _LINE = 64
 
+Arrays = dict[str, Array]
 Index = tuple[slice, ...]
 
 
-def launch_gathering(kernel: type[Kernel], scores: Scores, more: Arrays, *flags: str, room: int = 0) -> None:
-    """As `launch`, for a kernel that walks slices longer than its `longest_panel` as rows."""
-    x, axis = scores.x, scores.axes[0] if len(scores.axes) == 1 else None
-    if (
-        axis is None
-        or x.nbytes <= BLOCK_BYTES
-        or not _conflicts(x, axis)
-        or not kernel.longest_panel < x.shape[axis] <= BLOCK_BYTES // (FEWEST_SLICES * x.itemsize)
-    ):
-        launch(kernel, scores, more, *flags, room=room)
-        return
+def would_thrash(kernel: type[Kernel], scores: Scores) -> bool:
+    """A kernel gathers the slices that are longer than its `longest_panel`."""
+    x, axes = scores[:2]
+    return (
+        x.nbytes > BLOCK_BYTES
+        and len(axes) == 1
+        and _conflicts(x, axes[0])
+        and kernel.longest_panel < x.shape[axes[0]] <= BLOCK_BYTES // (FEWEST_SLICES * x.itemsize)
+    )
+
+
+def launch_gathering(
+    kernel: type[Kernel], scores: Scores, more: Arrays, run: Callable[[Scores, Arrays], None]
+) -> None:
+    """Call `run` on each block's scores and further operands."""
+    x, (axis,) = scores[:2]
     options = {name: getattr(scores, name) for name in ("x", "scale", "where", "bias", "masked")}
     whole = {name: array for name, array in options.items() if isinstance(array, np.ndarray)} | more
     for index in _blocks(x, axis):
@@ -56,7 +61,7 @@ def launch_gathering(kernel: type[Kernel], scores: Scores, more: Arrays, *flags:
                 if role == "read":
                     copies[name][...] = part
         block = scores._replace(**{name: copies[name] for name in whole if name not in more})
-        launch(kernel, block, {name: copies[name] for name in more}, *flags, room=room)
+        run(block, {name: copies[name] for name in more})
         if "y" in more and copies["y"] is not parts["y"]:
             parts["y"][...] = copies["y"]
 

@@ -1,23 +1,32 @@
-"""Run a kernel on NumPy arrays that have been checked."""
+"""Run a kernel on arrays that have been checked.
+
+They are NumPy's, or a compiler's stand-ins: under `jax.jit` a launch is *traced*, and becomes a step of the
+compiled program. So that a function in `calls/` serves both, it lets `launch` make its results, and between
+launches uses only operators, indexing and methods such as `reshape`. It may read values, or write to an
+array, only where `is_traced` says no. One that cannot do without is marked `never_traced`, and JAX takes its
+formula.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, singledispatch
 from math import prod
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from idealmax.core.backend import ORDINARY_SCALES
 from idealmax.core.scores import Scores
 from idealmax.cpu import runtime
 from idealmax.cpu.binding.recipe import Fit, Source, Step, X
+from idealmax.cpu.gathering import launch_gathering, would_thrash
 from idealmax.cpu.kernel import Kernel
+from idealmax.cpu.results import Array, New
 from idealmax.cpu.signature import Types, signature_for
 
-Arrays = dict[str, NDArray[Any]]
+Arrays = dict[str, Any]
+F = TypeVar("F")
 
 EXPANDED_BYTES = 2**19
 """An option that needs several strides along a slice is written out if that takes no more; else gathered."""
@@ -44,8 +53,39 @@ def operands(scores: Scores) -> dict[str, Any]:
     return given
 
 
-def launch(kernel: type[Kernel], scores: Scores, more: Arrays, *flags: str, room: int = 0) -> None:
-    """Run `kernel` on a non-empty x, its options and `more` operands. Each thread gets `room` bytes."""
+def launch(kernel: type[Kernel], scores: Scores, more: Arrays, *flags: str, room: int = 0) -> Arrays:
+    """Run `kernel` on a non-empty x, its options and `more` operands. Each thread gets `room` bytes.
+
+    Returns `more`, with an array in place of each `New`.
+    """
+    if type(scores.x) is not np.ndarray:
+        return trace(scores.x, kernel, scores, more, flags, room)
+    more = {name: item.allocate(scores) if type(item) is New else item for name, item in more.items()}
+    if would_thrash(kernel, scores):
+        launch_gathering(kernel, scores, more, lambda block, arrays: _run(kernel, block, arrays, flags, room))
+    else:
+        _run(kernel, scores, more, flags, room)
+    return more
+
+
+@singledispatch
+def trace(
+    x: Any, kernel: type[Kernel], scores: Scores, more: Arrays, flags: tuple[str, ...], room: int
+) -> Arrays:
+    """`launch` for stand-ins. Their library's adapter registers how."""
+    raise TypeError(f"a kernel cannot run on a {type(x).__name__}")
+
+
+def is_traced(scores: Scores) -> bool:
+    return type(scores.x) is not np.ndarray
+
+
+def never_traced(function: F) -> F:
+    function.never_traced = True  # type: ignore[attr-defined]
+    return function
+
+
+def _run(kernel: type[Kernel], scores: Scores, more: Arrays, flags: tuple[str, ...], room: int) -> None:
     x, axes, _, reciprocal, _, _, work, result, _ = scores
     given, types = operands(scores) | more, (reciprocal, work, result)
     nested = _bindings(kernel, flags, types, False, *given)(x, axes, room, *given.values())
@@ -60,7 +100,7 @@ def launch(kernel: type[Kernel], scores: Scores, more: Arrays, *flags: str, room
 def _new_binding(
     kernel: type[Kernel], flags: tuple[str, ...], types: Types, gathers: bool, *names: str
 ) -> Callable[..., Any]:
-    def learn(key: int, x: NDArray[Any], axes: tuple[int, ...], room: int, *given: Any) -> None:
+    def learn(key: int, x: Array, axes: tuple[int, ...], room: int, *given: Any) -> None:
         dtypes, steps = [("x", x.dtype)], [Step[int](Source.ARRAY, Fit.CHECKED, X)]
         for place, (name, value) in enumerate(zip(names, given, strict=True), _ROOM + 1):
             assert name == "scale" or type(value) is np.ndarray, f"{name} is a {type(value)}"

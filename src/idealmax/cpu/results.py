@@ -1,39 +1,58 @@
-"""Empty results, and operands in the shapes that a plan can line up with x."""
+"""A launch's results, and operands in the shapes that a plan can line up with x."""
 
 from __future__ import annotations
 
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from idealmax.core.arguments import shape_with_length
-from idealmax.core.axes import per_slice_shape
+from idealmax.core.axes import Shape, per_slice_shape
 from idealmax.core.numpy_types import named
 from idealmax.core.scores import Scores
 from idealmax.cpu.binding.arguments import CACHED_RESULTS
+from idealmax.cpu.binding.recipe import Fit
 
 Array = NDArray[Any]
 
 
-def like_x(scores: Scores) -> Array:
-    """With x's shape and order in memory."""
-    return np.empty_like(scores.x, named(scores.result))
+class New(NamedTuple):
+    """A result for `launch` to make, by default of the call's result type."""
+
+    fit: Fit
+    dtype: str | None = None
+    length: int = 1
+    """Along the axis, for `Fit.COUNTED`."""
+    into: Array | None = None
+    """Memory that the result takes, unless the launch is traced."""
+    out: int | None = None
+    """In a declaration: which of the function's own arguments is `into`."""
+
+    def shape(self, scores: Scores) -> Shape:
+        if self.fit is Fit.ENTRIES:
+            return scores.x.shape
+        if self.fit is Fit.COUNTED:
+            return shape_with_length(scores, self.length)
+        return per_slice_shape(scores.x.shape, scores.axes, self.fit is Fit.KEPT)
+
+    def allocate(self, scores: Scores) -> Array:
+        """A large result follows x's order in memory, as NumPy's sums do, so that it is written in runs."""
+        if self.into is not None:
+            return self.into
+        x, dtype = scores.x, named(self.dtype or scores.result)
+        if self.fit is Fit.ENTRIES:
+            return np.empty_like(x, dtype)
+        if prod(shape := self.shape(scores)) < CACHED_RESULTS or self.fit is Fit.COUNTED:
+            return np.empty(shape, dtype)
+        first = slice(1) if self.fit is Fit.KEPT else 0
+        return np.empty_like(
+            x[tuple(first if a in scores.axes else slice(None) for a in range(x.ndim))], dtype
+        )
 
 
-def per_slice(scores: Scores, dtype: str | None = None, keepdims: bool = False) -> Array:
-    """A large one follows x's order in memory, as NumPy's sums do, so that it is written in runs."""
-    x, shape = scores.x, per_slice_shape(scores.x.shape, scores.axes, keepdims)
-    if prod(shape) < CACHED_RESULTS:
-        return np.empty(shape, named(dtype or scores.result))
-    first = slice(1) if keepdims else 0
-    like = x[tuple(first if axis in scores.axes else slice(None) for axis in range(x.ndim))]
-    return np.empty_like(like, named(dtype or scores.result))
-
-
-def with_length(scores: Scores, length: int, dtype: str | None = None) -> Array:
-    return np.empty(shape_with_length(scores, length), named(dtype or scores.result))
+LIKE_X, PER_SLICE = New(Fit.ENTRIES), New(Fit.SLICES)
 
 
 def along_axis(scores: Scores, per_position: Array) -> Array:

@@ -21,7 +21,9 @@ from idealmax.cpu.compiler import addresses_of
 Words = NDArray[np.int64]
 
 _METH_FASTCALL = 0x80
-_binding, _push, _reset = addresses_of("runtime", (3, binding), (2, entry.push), (0, pool.reset))
+_binding, _push, _reset, RUN = addresses_of(
+    "runtime", (3, binding), (2, entry.push), (0, pool.reset), (entry.ARITY, entry.exported)
+)
 _kept: list[Any] = []
 """All whose addresses compiled code holds."""
 

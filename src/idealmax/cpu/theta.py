@@ -47,7 +47,7 @@ class Theta(NamedTuple):
 
     @staticmethod
     def general(dtype: str, scale: Value, reciprocal: bool) -> Theta:
-        """From any float64 θ, or temperature if `reciprocal`."""
+        """From any float64 θ, or temperature if `reciprocal`. NaN makes every live entry NaN."""
         floats = FLOATS[dtype]
         significand, exponent = _decompose(abs(scale))
         if (
@@ -62,14 +62,14 @@ class Theta(NamedTuple):
             stretch.append(power_of_two(step))
             remaining = remaining - step
         negative, zero = scale < 0, scale == (INF if reciprocal else 0)
-        sign = select(negative, -1, (~zero).to(dtype))
+        sign = select(scale == scale, select(negative, -1, (~zero).to(dtype)), float("nan"))
         ceiling = select(zero, constant(floats.largest, dtype), INF)
         odd = Oddities(
             sign,
             ceiling,
             tuple(stretch),
             (exponent > 2048).to(dtype),
-            (negative | zero).any(),
+            (~(scale >= 0) | zero).any(),
             stretched.any(),
         )
         return theta._replace(odd=odd)

@@ -6,14 +6,15 @@ from functools import partial
 from typing import Any
 
 from idealmax.cpu.binding.recipe import Fit
-from idealmax.cpu.declared import Declared, Given, Launch, New
+from idealmax.cpu.declared import Declared, Given, Launch
 from idealmax.cpu.kernel import Kernel
 from idealmax.cpu.kernels.core import LogSoftmax, LogSumExp, Softmax
+from idealmax.cpu.results import PER_SLICE, New
 
 
 def _normalise(kernel: type[Kernel], with_logsumexp: bool, out: Any = None) -> Launch:
     results: dict[str, Given | New] = {"y": New(Fit.ENTRIES, out=0)}
-    return Launch(kernel, results | {"result": New(Fit.SLICES)} if with_logsumexp else results)
+    return Launch(kernel, results | {"result": PER_SLICE} if with_logsumexp else results)
 
 
 softmax = Declared(partial(_normalise, Softmax, False))

@@ -14,30 +14,31 @@ from idealmax.core.numpy_types import UNROUNDED, mean, name_of, rounded
 from idealmax.core.op import OWN, Arguments
 from idealmax.core.scores import Scores
 from idealmax.cpu.binding.recipe import Fit, Source
-from idealmax.cpu.declared import Declared, Given, Launch, New, Unwrap, with_binding
+from idealmax.cpu.declared import Declared, Given, Launch, Unwrap, with_binding
 from idealmax.cpu.kernel import Kernel
 from idealmax.cpu.kernels.cross_entropy import CrossEntropy, CrossEntropyGradient, IndexGradient
 from idealmax.cpu.kernels.divergence import Divergence, DivergenceGradient, Origins, OtherGradient, Peaks
 from idealmax.cpu.kernels.entropy import Entropy
-from idealmax.cpu.launch import Arrays, launch
+from idealmax.cpu.launch import Arrays, is_traced, launch
 from idealmax.cpu.plan import COLUMN_PIECE
-from idealmax.cpu.results import Array, along_axis, finished, like_x, per_slice
+from idealmax.cpu.results import LIKE_X, PER_SLICE, Array, New, along_axis, finished
 
 
 def _loss(
     scores: Scores, arrays: Arrays, weight: Array | None, smoothing: float, dy: Array | None = None
 ) -> Any:
-    loss = arrays["result"] = per_slice(scores, scores.work)
+    arrays["result"] = New(Fit.SLICES, scores.work)
     if weight is not None:
         arrays["weight"] = along_axis(scores, weight)
     if smoothing:
         arrays["smoothing"] = np.array(smoothing)
     if dy is None:
-        launch(CrossEntropy, scores, arrays)
-        return finished(loss)
-    arrays |= {"slice_dy": dy, "y": like_x(scores)}
-    launch(CrossEntropyGradient if smoothing or "target" in arrays else IndexGradient, scores, arrays)
-    return finished(loss), arrays["y"]
+        return finished(launch(CrossEntropy, scores, arrays)["result"])
+    arrays |= {"slice_dy": dy if is_traced(scores) else np.asarray(dy), "y": LIKE_X}
+    arrays = launch(
+        CrossEntropyGradient if smoothing or "target" in arrays else IndexGradient, scores, arrays
+    )
+    return finished(arrays["result"]), arrays["y"]
 
 
 _INDEX = Given(0, Fit.SLICES, Source.INDEX)
@@ -45,11 +46,11 @@ _INDEX = Given(0, Fit.SLICES, Source.INDEX)
 
 @Declared
 def _class_losses(index: Array) -> Launch:
-    return Launch(CrossEntropy, {"index": _INDEX, "result": New(Fit.SLICES)}, one_axis=True)
+    return Launch(CrossEntropy, {"index": _INDEX, "result": PER_SLICE}, one_axis=True)
 
 
 def _class_gradients(fit: Fit, index: Array, dy: Array) -> Launch:
-    results: dict[str, Given | New] = {"result": New(Fit.SLICES), "y": New(Fit.ENTRIES)}
+    results: dict[str, Given | New] = {"result": PER_SLICE, "y": LIKE_X}
     return Launch(IndexGradient, {"index": _INDEX, "slice_dy": Given(1, fit), **results}, one_axis=True)
 
 
@@ -102,7 +103,7 @@ def _grad_log_prob_binding(unwrap: Unwrap) -> Callable[..., Any]:
 
 @with_binding(_grad_log_prob_binding)
 def grad_log_prob(scores: Scores, dy: Array, index: Array) -> Any:
-    return _loss(scores, {"index": index}, None, 0.0, np.asarray(0 - dy))[1]
+    return _loss(scores, {"index": index}, None, 0.0, 0 - dy)[1]
 
 
 def _plain_divisor(target: Any, weight: Any, ignored: Any, smoothing: Any, reduction: Any) -> float:
@@ -159,40 +160,39 @@ def _grad_cross_entropy_binding(unwrap: Unwrap) -> Callable[..., Any]:
 def grad_cross_entropy(
     scores: Scores, dy: Array, target: Array, weight: Any, ignored: int, smoothing: float, _: str
 ) -> Any:
-    return _loss(scores, {"index": target}, weight, smoothing, np.asarray(dy))
+    return _loss(scores, {"index": target}, weight, smoothing, dy)
 
 
 def grad_soft_cross_entropy(
     scores: Scores, dy: Array, target: Array, weight: Any, ignored: int, smoothing: float, _: str
 ) -> Any:
-    return _loss(scores, {"target": target}, weight, smoothing, np.asarray(dy))
+    return _loss(scores, {"target": target}, weight, smoothing, dy)
 
 
 @Declared
 def entropy() -> Launch:
-    return Launch(Entropy, {"result": New(Fit.SLICES)})
+    return Launch(Entropy, {"result": PER_SLICE})
 
 
 @Declared
 def grad_entropy(dy: Array) -> Launch:
-    return Launch(Entropy, {"slice_dy": Given(0, Fit.SLICES), "y": New(Fit.ENTRIES)})
+    return Launch(Entropy, {"slice_dy": Given(0, Fit.SLICES), "y": LIKE_X})
 
 
-def _compare(kernel: type[Kernel], scores: Scores, y: Array, arrays: Arrays, *flags: str) -> None:
+def _compare(kernel: type[Kernel], scores: Scores, y: Array, arrays: Arrays, *flags: str) -> Arrays:
     inputs = {"other": y}
     if prod(scores.x.shape[axis] for axis in scores.axes) > COLUMN_PIECE:  # the slices may be split
-        inputs |= {name: per_slice(scores, scores.work) for name in Origins._fields[: 2 + ("for x" in flags)]}
-        launch(Peaks, scores, inputs, *flags)
-    launch(kernel, scores, inputs | arrays, *flags)
+        peaks = dict.fromkeys(Origins._fields[: 2 + ("for x" in flags)], New(Fit.SLICES, scores.work))
+        inputs = launch(Peaks, scores, inputs | peaks, *flags)
+    return launch(kernel, scores, inputs | arrays, *flags)
 
 
 def _divergence_of_long(scores: Scores, y: Array, promote: bool) -> Any:
-    _compare(Divergence, scores, y, {"result": (result := per_slice(scores))})
-    return finished(result)
+    return finished(_compare(Divergence, scores, y, {"result": PER_SLICE})["result"])
 
 
 def _divergence_of_short(y: Array, promote: bool) -> Launch:
-    operands: dict[str, Given | New] = {"other": Given(0, Fit.BROADCAST), "result": New(Fit.SLICES)}
+    operands: dict[str, Given | New] = {"other": Given(0, Fit.BROADCAST), "result": PER_SLICE}
     return Launch(Divergence, operands, most=COLUMN_PIECE)
 
 
@@ -201,5 +201,4 @@ kl_divergence = Declared(_divergence_of_short, otherwise=_divergence_of_long)
 
 def grad_kl_divergence(scores: Scores, dy: Array, y: Array, promote: bool, wrt: str) -> Array:
     kernel, flags = (DivergenceGradient, ["for x"]) if wrt == "x" else (OtherGradient, [])
-    _compare(kernel, scores, y, {"slice_dy": dy, "y": (dx := like_x(scores))}, *flags)
-    return dx
+    return _compare(kernel, scores, y, {"slice_dy": dy, "y": LIKE_X}, *flags)["y"]

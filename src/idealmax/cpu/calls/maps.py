@@ -11,23 +11,22 @@ from numpy.lib.stride_tricks import sliding_window_view
 from idealmax.core.numpy_types import named
 from idealmax.core.scores import Scores
 from idealmax.cpu.binding.recipe import Fit
-from idealmax.cpu.declared import Declared, Given, Launch, New
-from idealmax.cpu.gathering import launch_gathering
+from idealmax.cpu.declared import Declared, Given, Launch
 from idealmax.cpu.kernel import Kernel
 from idealmax.cpu.kernels import gradients
 from idealmax.cpu.kernels.cumulative import LogCumSumExp, LogCumSumExpGradient
 from idealmax.cpu.kernels.sparse import Entmax15, Sparsemax
-from idealmax.cpu.launch import launch
-from idealmax.cpu.results import Array, like_x
+from idealmax.cpu.launch import is_traced, launch, never_traced
+from idealmax.cpu.results import LIKE_X, Array, New
 
 
 def _like_x(kernel: type[Kernel], one_axis: bool = False) -> Declared:
     most = int(kernel.longest_panel)  # longer slices may need `launch_gathering`
-    return Declared(lambda: Launch(kernel, {"y": New(Fit.ENTRIES)}, one_axis=one_axis, most=most))
+    return Declared(lambda: Launch(kernel, {"y": LIKE_X}, one_axis=one_axis, most=most))
 
 
 def _from_result(kernel: type[Kernel], dy: Array) -> Launch:
-    return Launch(kernel, {"dy": Given(0, Fit.ENTRIES), "y": New(Fit.ENTRIES)}, takes_bias=False)
+    return Launch(kernel, {"dy": Given(0, Fit.ENTRIES), "y": LIKE_X}, takes_bias=False)
 
 
 sparsemax, entmax15, logcumsumexp = (
@@ -53,20 +52,23 @@ def grad_log_softmax_from_logits(dy: Array) -> Launch:
 @Declared
 def grad_logsumexp(dy: Array, keepdims: bool) -> Launch:
     slice_dy = Given(0, Fit.KEPT if keepdims else Fit.SLICES)
-    return Launch(gradients.LogSumExpGradient, {"slice_dy": slice_dy, "y": New(Fit.ENTRIES)})
+    return Launch(gradients.LogSumExpGradient, {"slice_dy": slice_dy, "y": LIKE_X})
 
 
 def grad_logcumsumexp(scores: Scores, dy: Array) -> Array:
-    dx = like_x(scores)
-    shares = dx if scores.result == scores.work else np.empty_like(dx, named(scores.work))
-    launch_gathering(LogCumSumExp, scores._replace(result=scores.work), {"y": shares}, "shares")
-    x, dy, y = (np.flip(array, scores.axes) for array in (shares, dy, dx))
-    launch_gathering(
-        LogCumSumExpGradient, scores._replace(x=x, where=None, bias=None, masked=None), {"dy": dy, "y": y}
+    shares = launch(LogCumSumExp, scores._replace(result=scores.work), {"y": LIKE_X}, "shares")["y"]
+    x, dy = (np.flip(array, scores.axes) for array in (shares, dy))
+    backwards = scores._replace(x=x, where=None, bias=None, masked=None)
+    if scores.result == scores.work or is_traced(scores):
+        dx = x
+    else:
+        dx = np.flip(LIKE_X.allocate(scores), scores.axes)
+    return np.flip(
+        launch(LogCumSumExpGradient, backwards, {"dy": dy, "y": New(Fit.ENTRIES, into=dx)})["y"], scores.axes
     )
-    return dx
 
 
+@never_traced
 def grad_jacobian(scores: Scores) -> Array:
     """Row i is softmax's gradient for the i-th unit vector. Only the result takes memory."""
     (axis,), ndim = scores.axes, scores.x.ndim

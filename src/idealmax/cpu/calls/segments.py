@@ -7,10 +7,10 @@ from math import isqrt
 import numpy as np
 
 from idealmax.core.scores import Scores
-from idealmax.cpu.gathering import launch_gathering
+from idealmax.cpu.binding.recipe import Fit
 from idealmax.cpu.kernels import segments
-from idealmax.cpu.launch import Arrays, launch
-from idealmax.cpu.results import Array, along_axis, like_x, with_length
+from idealmax.cpu.launch import Arrays, is_traced, launch
+from idealmax.cpu.results import LIKE_X, Array, New, along_axis
 from idealmax.cpu.tiles.table import Table
 
 MOST_PARTS = 16
@@ -22,14 +22,17 @@ MOST_IDS_PER_ENTRY = 4
 
 def _launch(
     kernel: type[segments.Segments], scores: Scores, ids: Array, count: int, arrays: Arrays, *flags: str
-) -> None:
+) -> Arrays:
+    if is_traced(scores):  # no one has seen the ids, and one out of range must not lead outside the tables
+        ids = ids.clip(0, count - 1)
     arrays |= {"ids": along_axis(scores, ids), "count": np.array(count)}
     x, room = scores.x, Table.bytes_for(count, kernel.row_bytes)
     # Each part merges all parts' tables, which should stay less work than its entries.
     parts = min(MOST_PARTS, len(ids) // LEAST_PART, isqrt(len(ids) // count)) & -2
-    if x.size > len(ids) or not parts:
-        launch_gathering(kernel, scores, arrays, *flags, room=room)
-        return
+    if x.size > len(ids) or not parts or is_traced(scores):
+        return launch(kernel, scores, arrays, *flags, room=room)
+    results = {name: item.allocate(scores) for name, item in arrays.items() if type(item) is New}
+    arrays |= results
     leading = (parts,) + (1,) * x.ndim
     tables = np.empty((parts, room), np.uint8)[:, 0].reshape(leading)
     arrays |= {"parts": np.array(parts), "part": np.arange(parts).reshape(leading), "tables": tables}
@@ -37,11 +40,12 @@ def _launch(
     copies = scores._replace(x=np.broadcast_to(x, (parts, *x.shape)), axes=(scores.axes[0] + 1,))
     for stage in segments.STAGES:
         launch(kernel, copies, arrays, *flags, stage)
+    return results
 
 
-def _renumbered(ids: Array, count: int) -> tuple[Array, int, Array | None]:
+def _renumbered(scores: Scores, ids: Array, count: int) -> tuple[Array, int, Array | None]:
     """Each id takes a row of the tables. If most are unused: new ids, their count, and the old ids in use."""
-    if count <= MOST_IDS_PER_ENTRY * len(ids):
+    if count <= MOST_IDS_PER_ENTRY * len(ids) or is_traced(scores):
         return ids, count, None
     used, ids = np.unique(ids, return_inverse=True)
     return ids, len(used), used
@@ -50,11 +54,10 @@ def _renumbered(ids: Array, count: int) -> tuple[Array, int, Array | None]:
 def _map(
     kernel: type[segments.Segments], scores: Scores, ids: Array, count: int, arrays: Arrays, *flags: str
 ) -> Array:
-    ids, count, used = _renumbered(ids, count)
+    ids, count, used = _renumbered(scores, ids, count)
     if used is not None and "seeds" in arrays:
         arrays = {"seeds": arrays["seeds"][_along(scores, used)]}
-    _launch(kernel, scores, ids, count, arrays | {"y": (y := like_x(scores))}, *flags)
-    return y
+    return _launch(kernel, scores, ids, count, arrays | {"y": LIKE_X}, *flags)["y"]
 
 
 def _along(scores: Scores, positions: Array) -> tuple[slice | Array, ...]:
@@ -70,11 +73,13 @@ def segment_log_softmax(scores: Scores, ids: Array, count: int) -> Array:
 
 
 def segment_logsumexp(scores: Scores, ids: Array, count: int) -> Array:
-    ids, rows, used = _renumbered(ids, count)
-    _launch(segments.SegmentLogSumExp, scores, ids, rows, {"totals": (totals := with_length(scores, rows))})
+    ids, rows, used = _renumbered(scores, ids, count)
+    totals = _launch(segments.SegmentLogSumExp, scores, ids, rows, {"totals": New(Fit.COUNTED, length=rows)})[
+        "totals"
+    ]
     if used is None:
         return totals
-    everything = with_length(scores, count)
+    everything = New(Fit.COUNTED, length=count).allocate(scores)
     everything.fill(-np.inf)
     everything[_along(scores, used)] = totals
     return everything

@@ -9,15 +9,14 @@ from idealmax.core.numpy_types import named
 from idealmax.core.scores import Scores
 from idealmax.cpu.binding.recipe import Fit, Source
 from idealmax.cpu.calls.losses import grad_cross_entropy
-from idealmax.cpu.declared import Declared, Given, Launch, New
-from idealmax.cpu.gathering import launch_gathering
+from idealmax.cpu.declared import Declared, Given, Launch
 from idealmax.cpu.kernels.candidates import Candidates
 from idealmax.cpu.kernels.draw import table_bytes
 from idealmax.cpu.kernels.heap import Heap
 from idealmax.cpu.kernels.sample import TOO_MANY_CANDIDATES, ManyDraws, Sample
 from idealmax.cpu.kernels.top_k import TopK, TopKByHeap
-from idealmax.cpu.launch import Arrays, launch
-from idealmax.cpu.results import Array, with_length
+from idealmax.cpu.launch import Arrays, is_traced, launch, never_traced
+from idealmax.cpu.results import Array, New
 
 MOST_PASSED = 2048
 """Up to this many entries in all of k passes over a slice, the passes are faster than a heap."""
@@ -30,13 +29,13 @@ MOST_CANDIDATE_BYTES = 2**20
 
 
 def _top_k(scores: Scores, k: int, log: bool, arrays: Arrays) -> Arrays:
-    arrays |= {"values": with_length(scores, k), "indices": with_length(scores, k, "int64"), "k": np.array(k)}
+    arrays |= {"values": New(Fit.COUNTED, None, k), "indices": New(Fit.COUNTED, "int64", k)}
     n, flags = scores.x.shape[scores.axes[0]], ("log",) * log
-    if k and (n * named(scores.work).itemsize <= LONGEST_PASSED or n * k <= MOST_PASSED):
-        launch(TopK, scores, arrays, *flags)
-    elif k:
-        launch_gathering(TopKByHeap, scores, arrays, *flags, room=Heap.bytes_for(k))
-    return arrays
+    if not k:
+        return {name: result.allocate(scores) for name, result in arrays.items()}
+    if n * named(scores.work).itemsize <= LONGEST_PASSED or n * k <= MOST_PASSED:
+        return launch(TopK, scores, arrays | {"k": np.array(k)}, *flags)
+    return launch(TopKByHeap, scores, arrays | {"k": np.array(k)}, *flags, room=Heap.bytes_for(k))
 
 
 def _top_k_of_many(scores: Scores, k: int, log: bool) -> tuple[Array, Array]:
@@ -53,13 +52,13 @@ def _top_k_of_few(k: int, log: bool) -> Launch:
 top_k = Declared(_top_k_of_few, otherwise=_top_k_of_many)
 
 
+@never_traced
 @np.errstate(all="ignore")
 def grad_top_k(scores: Scores, dy: Array, k: int, log: bool) -> Array:
     """`−θ·p·Σ g` everywhere but at the k chosen entries of each slice, which are then written over."""
     (axis,), scale = scores.axes, 1.0 if scores.scale is None else scores.scale
-    keys = with_length(scores, k, "float64")
-    chosen = _top_k(scores._replace(result=scores.work), k, False, {"keys": keys})
-    p = chosen["values"].astype(np.float64)
+    chosen = _top_k(scores._replace(result=scores.work), k, False, {"keys": New(Fit.COUNTED, "float64", k)})
+    keys, p = chosen["keys"], chosen["values"].astype(np.float64)
     g = np.where(keys > -np.inf, dy.astype(np.float64) * (1 if log else p), 0)
     total = g.sum(axis, keepdims=True)
     # The first entry's cross-entropy has that gradient, and its loss gives 1 − p there with all its digits.
@@ -89,21 +88,24 @@ def sample(
     if scores.result != scores.work:  # a half type's coarser exponential would show in the draws
         scores = scores._replace(result=scores.work)
     n, itemsize = scores.x.shape[axis], 8 if scores.work == "float64" else 4
-    arrays = {"uniforms": uniforms, "drawn": drawn}
-    if axis != drawn.ndim - 1:
-        arrays = {name: np.moveaxis(array, -1, axis) for name, array in arrays.items()}
-    arrays["draws"] = np.array(uniforms.shape[-1])
+    draws, last = uniforms.shape[-1], axis == drawn.ndim - 1
+    if not last:
+        uniforms, drawn = (np.moveaxis(array, -1, axis) for array in (uniforms, drawn))
+    arrays = {
+        "uniforms": uniforms,
+        "drawn": New(Fit.COUNTED, "int64", draws, drawn),
+        "draws": np.array(draws),
+    }
     if filters := not (top_k is top_p is min_p is None):
         given = {"top_k": top_k, "top_p": top_p, "min_p": min_p}
         arrays |= {name: values for name, values in given.items() if values is not None}
-    kernel, table = Sample if uniforms.shape[-1] <= FEW_DRAWS else ManyDraws, table_bytes(n)
-    if filters and kernel.longest_panel < n < 2**31:
-        capacity = min(n, MOST_CANDIDATE_BYTES // itemsize)
+    kernel, table = Sample if draws <= FEW_DRAWS else ManyDraws, table_bytes(n)
+    capacity, done = min(n, MOST_CANDIDATE_BYTES // itemsize), False
+    if filters and kernel.longest_panel < n < 2**31 and (capacity == n or not is_traced(scores)):
         sizes = {"capacity": np.array(capacity), "table_bytes": np.array(table)}
-        launch_gathering(
-            kernel, scores, arrays | sizes, room=table + Candidates.bytes_for(capacity, itemsize)
-        )
-        if capacity == n or drawn.min() != TOO_MANY_CANDIDATES:
-            return drawn
-    launch_gathering(kernel, scores, arrays, room=table)
-    return drawn
+        room = table + Candidates.bytes_for(capacity, itemsize)
+        drawn = launch(kernel, scores, arrays | sizes, room=room)["drawn"]
+        done = capacity == n or drawn.min() != TOO_MANY_CANDIDATES
+    if not done:
+        drawn = launch(kernel, scores, arrays, room=table)["drawn"]
+    return drawn if last else np.moveaxis(drawn, axis, -1)

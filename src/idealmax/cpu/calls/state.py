@@ -6,28 +6,28 @@ import numpy as np
 
 from idealmax.core.scores import Scores
 from idealmax.cpu.binding.recipe import Fit
-from idealmax.cpu.declared import Declared, Given, Launch, New
+from idealmax.cpu.declared import Declared, Given, Launch
 from idealmax.cpu.floats import FLOATS
 from idealmax.cpu.kernels.state import LogSoftmaxGiven, SoftmaxGiven, Summary
 from idealmax.cpu.kernels.weighted import WeightedLogSumExp
 from idealmax.cpu.launch import launch
-from idealmax.cpu.results import Array, like_x, per_slice
+from idealmax.cpu.results import Array, New
 
 
 def chunk_state(scores: Scores) -> tuple[Array, Array]:
-    state = {name: per_slice(scores, scores.work, True) for name in ("peak", "rest", "rest_lo")}
-    launch(Summary, scores, state)
+    state = launch(Summary, scores, dict.fromkeys(("peak", "rest", "rest_lo"), New(Fit.KEPT, scores.work)))
     rest = state["rest"].astype(np.float64 if scores.work == "float32" else np.longdouble) + state["rest_lo"]
     return state["peak"], rest * 2.0 ** -FLOATS[scores.work].lift
 
 
 def normalise_chunk(scores: Scores, peak: Array, rest: Array, log: bool, out: Array | None = None) -> Array:
-    y, lifted = like_x(scores) if out is None else out, rest * 2.0 ** FLOATS[scores.work].lift
+    lifted = rest * 2.0 ** FLOATS[scores.work].lift
     with np.errstate(under="ignore"):
         hi = lifted.astype(scores.work)
         state = {"peak": peak, "rest": hi, "rest_lo": (lifted - hi).astype(scores.work)}
-    launch(LogSoftmaxGiven if log else SoftmaxGiven, scores, state | {"y": y})
-    return y
+    return launch(
+        LogSoftmaxGiven if log else SoftmaxGiven, scores, state | {"y": New(Fit.ENTRIES, into=out)}
+    )["y"]
 
 
 @Declared
