@@ -44,13 +44,13 @@ def test_columns_a_power_of_two_apart_go_through_padded_blocks(name, monkeypatch
         "segment_logsumexp": lambda: idealmax.segment_logsumexp(x, ids, **options),
         "grad.segment_softmax": lambda: grad.segment_softmax(x[::-1], x, ids, **options),
     }[name]
-    strides = []
+    strides, run = [], launch._run
 
-    def recording(kernel, scores, *others, **room):
+    def recording(kernel, scores, *others):
         strides.append(scores.x.strides[1])
-        launch.launch(kernel, scores, *others, **room)
+        run(kernel, scores, *others)
 
-    monkeypatch.setattr(gathering, "launch", recording)
+    monkeypatch.setattr(launch, "_run", recording)
     blocked = call()
     assert len(strides) == 4
     assert all(stride % 128 for stride in strides)

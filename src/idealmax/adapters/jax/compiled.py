@@ -1,27 +1,56 @@
-"""An op's formula under `jax.jit`: one compiled function per signature, whatever the values of θ."""
+"""An op under `jax.jit`: one compiled function per signature, whatever the values of θ."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import partial, reduce
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
-from idealmax.adapters.jax.differentiable import Operands, differentiable, split
-from idealmax.adapters.jax.library import Jax, concrete, held
-from idealmax.core.op import OWN, Op, packed, unpacked
+from idealmax.adapters.jax.choice import choose, usual_promotion
+from idealmax.adapters.jax.differentiable import differentiable
+from idealmax.adapters.jax.library import Jax, concrete
+from idealmax.adapters.jax.operands import Operands, Static, joined, split
+from idealmax.core.arithmetic import quotient_of_sum
+from idealmax.core.op import Arguments, Op, Rule
 from idealmax.core.scores import Array, Scores
-from idealmax.core.theta import Factors, factors_on_host
+
+
+@jax.custom_jvp
+def _mean(array: Array, divisor: Array) -> Array:
+    """`Library.sum`. Where the kernels run there is float64, in which narrower numbers are simply added."""
+
+    def widened(both: tuple[Array, Array]) -> Array:
+        return _over(jnp.sum(both[0], dtype=jnp.float64), both[1])
+
+    fast = None if array.dtype == jnp.float64 else widened
+    return choose(lambda both: quotient_of_sum(*both), fast, (array, divisor))
+
+
+@_mean.defjvp
+def _change_of_mean(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    mean = _mean(*primals)
+    change, shift = (0.0 if t.dtype == jax.dtypes.float0 else jnp.sum(t, dtype=mean.dtype) for t in tangents)
+    return mean, _over(change - jnp.where(jnp.isfinite(mean), mean, 0) * shift, primals[1]).astype(mean.dtype)
+
+
+def _over(total: Array, divisor: Array) -> Array:
+    return jnp.where(divisor == 0, 0, total / jnp.where(divisor == 0, 1, divisor))
 
 
 class Compiled(Jax):
     """For one call. Where a check would have raised, had it seen the traced values, the slice becomes NaN."""
 
+    sum: Any = staticmethod(jax.jit(lambda array, divisor=1.0: _mean(array, divisor)))
+
     def __init__(self) -> None:
         self.valid: list[Array] = []
+
+    def apply(self, op: Op, arguments: Arguments) -> Any:
+        with usual_promotion():
+            return super().apply(op, arguments)
 
     def require(self, valid: Callable[[], Array], message: str) -> None:
         self.valid.append(valid())
@@ -29,20 +58,12 @@ class Compiled(Jax):
     def compute(self, op: Op, scores: Scores, *own: Any) -> Any:
         if op.parts:
             return tuple(self.compute(part, scores, *own) for part, own in op.parts)
-        call, arrays = split(op, scores, own)
-        scale = scores.scale
-        if isinstance(scale, float):
-            scale = _scalar_factors(scale, scores.reciprocal, held("float64"))
-        elif isinstance(scale, np.ndarray):
-            scale = factors_on_host(scale, scores.reciprocal, np.finfo(held("float64")))
-        inputs = scores.x, scale, scores.where, _narrowed(scores.bias), tuple(map(_narrowed, arrays))
+        call, at = split(op, scores, own)
         if not op.random:
-            return _compiled(call, scores.result, self.valid, *inputs)
-        values = [concrete(leaf) for leaf in jax.tree.leaves(inputs)]
+            return _compiled(call, at, self.valid)
+        values = [concrete(leaf) for leaf in jax.tree.leaves(at)]
         if all(value is not None for value in values):
-            drawn = _compiled(
-                call, scores.result, [], *jax.tree.unflatten(jax.tree.structure(inputs), values)
-            )
+            drawn = _compiled(call, jax.tree.unflatten(jax.tree.structure(at), values), [])
             if not isinstance(drawn, jax.core.Tracer):
                 return drawn
         raise is_eager_only(op)
@@ -55,39 +76,20 @@ def is_eager_only(op: Op) -> TypeError:
     )
 
 
-@lru_cache(maxsize=256)
-def _scalar_factors(scale: float, reciprocal: bool, dtype: np.dtype[Any]) -> Factors:
-    return factors_on_host(scale, reciprocal, np.finfo(dtype))
+@partial(jax.jit, static_argnums=0)
+def _compiled(call: Static, at: Operands, checks: list[Array]) -> Any:
+    if not checks:
+        return differentiable(call, at)
 
+    def per_slice(check: Array) -> Array:
+        if check.ndim == at.x.ndim:
+            return check.all(call.axes, keepdims=True)
+        return jnp.expand_dims(check, call.axes) if check.ndim else check
 
-def _narrowed(array: Array) -> Array:
-    """A NumPy argument in a type that JAX takes. Its own conversion would wrap integers, and may warn."""
-    if not isinstance(array, np.ndarray) or (array.dtype.isnative and held(array.dtype.name) == array.dtype):
-        return array
-    fits = array.dtype.kind in "iu" and -(2**31) <= array.min(initial=0) <= array.max(initial=0) < 2**31
-    with np.errstate(over="ignore"):
-        return array.astype(held("int64" if fits else "float64"))
-
-
-@partial(jax.jit, static_argnums=(0, 1))
-def _compiled(
-    call: Any, result: str, valid: Any, x: Array, scale: Any, where: Any, bias: Any, own: Any
-) -> Any:
-    op, work = call.op, held(call.work)
-    valid = [jnp.expand_dims(each, call.axes) if each.ndim else each for each in valid]
-    if isinstance(scale, jax.Array):
-        scale = scale.astype(held("float64"))
-        valid.append(scale >= 0 if call.reciprocal else ~jnp.isnan(scale))
-
-    def entries(logits: Array) -> Array:
-        z = logits.astype(work) if bias is None else logits.astype(work) + bias.astype(work)
-        for each in valid:
-            z = jnp.where(each, z, z * jnp.where(each, 1, jnp.nan).astype(work))  # z * 1 may flush z
-        return z
-
-    own = tuple(entries(v) if name in op.logits else v for name, v in zip(op.names[OWN:], own, strict=True))
-    results = unpacked(differentiable(call, Operands(entries(x), scale, where, own)))
-    unrounded = [(op.reduces and item == 0) or y.dtype != work for item, y in enumerate(results)]
-    return packed(
-        [y if stays else y.astype(held(result)) for y, stays in zip(results, unrounded, strict=True)]
-    )
+    valid, op = reduce(jnp.logical_and, map(per_slice, checks)), call.op
+    if not (op.differentiable and op.results(*joined(call, at, None)[1])[0].rule is Rule.SLICES):
+        return differentiable(call, at._replace(valid=valid))
+    # A loss is sooner spoilt afterwards. The NaN is made as 0/0 only if needed, for `jax.debug_nans`.
+    y, valid = differentiable(call, at), (jnp.squeeze(valid, call.axes) if valid.ndim else valid)
+    ones = valid.astype(y.dtype)
+    return jnp.where(valid, y, y * (ones / ones))

@@ -7,59 +7,39 @@ derivative is linear in `dy`, so its transpose gives the result's change, which 
 from __future__ import annotations
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
-from idealmax.adapters.jax.library import JAX
-from idealmax.core.op import OWN, Arguments, Op, Rule, packed, unpacked
+from idealmax.adapters.jax import kernels
+from idealmax.adapters.jax.choice import choose, linear
+from idealmax.adapters.jax.library import JAX, held
+from idealmax.adapters.jax.operands import HostScale, Operands, Static, joined, loaded, split_own
+from idealmax.core.op import OWN, Op, Rule, packed, unpacked
 from idealmax.core.point import Point
-from idealmax.core.scores import Array, Scores
-from idealmax.core.theta import Factors
-
-
-class Static(NamedTuple):
-    """What is fixed at compile time. `settings` has the op's own arguments, with None for each array."""
-
-    op: Op
-    axes: tuple[int, ...]
-    reciprocal: bool
-    work: str
-    settings: tuple[Any, ...]
-
-
-class Operands(NamedTuple):
-    """`z` is `x + bias`. `arrays` has the own arguments, with None for each setting."""
-
-    z: Array
-    scale: Array | Factors | None
-    where: Array | None
-    arrays: tuple[Array, ...]
-
-
-def split(op: Op, scores: Scores | Static, own: Arguments) -> tuple[Static, tuple[Array, ...]]:
-    fixed = [type(value) in (bool, int, float, str) for value in own]
-    settings = tuple(value if is_fixed else None for value, is_fixed in zip(own, fixed, strict=True))
-    arrays = tuple(None if is_fixed else value for value, is_fixed in zip(own, fixed, strict=True))
-    return Static(op, scores.axes, scores.reciprocal, scores.work, settings), arrays
-
-
-def _joined(call: Static, at: Operands) -> tuple[Scores, list[Any]]:
-    scores = Scores(at.z, call.axes, at.scale, call.reciprocal, at.where, None, call.work, call.work)
-    return scores, [s if a is None else a for s, a in zip(call.settings, at.arrays, strict=True)]
+from idealmax.core.scores import Array
 
 
 @partial(jax.jit, static_argnums=0)
-def _value(call: Static, at: Operands) -> Any:
-    scores, own = _joined(call, at)
-    return call.op.formula(scores, *own)
+def _formula(call: Static, at: Operands) -> Any:
+    scale, work = at.scale, held(call.work)
+    if scale is not None:
+        scale = scale.factors if isinstance(scale, HostScale) else scale.astype(held("float64"))
+    scores, own = joined(call._replace(result=call.work), loaded(call, at), scale)
+    results = unpacked(call.op.formula(scores, *own))
+    unrounded = [(call.op.reduces and item == 0) or y.dtype != work for item, y in enumerate(results)]
+    return packed(
+        [y if stays else y.astype(held(call.result)) for y, stays in zip(results, unrounded, strict=True)]
+    )
 
 
-differentiable: Any = jax.custom_jvp(lambda call, at: _value(call, at), nondiff_argnums=(0,))
-"""The op's results, in the working type."""
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def differentiable(call: Static, at: Operands) -> Any:
+    """The op's results."""
+    return choose(partial(_formula, call), kernels.value(call, at), at)
 
 
 class _Point(Point):
@@ -69,8 +49,9 @@ class _Point(Point):
     given: tuple[Static, Operands]
 
     def evaluate(self, op: Op, *own: Any) -> Any:
-        (call, arrays), at = split(op, self.given[0], own), self.given[1]
-        return differentiable(call, at._replace(z=self.scores.x, arrays=arrays))
+        (call, at), (settings, arrays) = self.given, split_own(own)
+        call = call._replace(op=op, result=call.work, settings=settings)
+        return differentiable(call, at._replace(x=self.scores.x, arrays=arrays))
 
     def add_at(self, like: Array, indices: Array, terms: Array, axis: int) -> Array:
         others = [slice(None)] * like.ndim if indices.ndim == 1 else [*jnp.indices(terms.shape, sparse=True)]
@@ -85,20 +66,30 @@ def _differentiate(call: Static, primals: tuple[Operands], tangents: tuple[Opera
             "JAX cannot differentiate the functions in idealmax.grad; "
             "for a second derivative, apply jax.grad twice or jax.hessian to the function itself"
         )
-    named = {"x": change.z, "scale": change.scale, **dict(zip(op.names[OWN:], change.arrays, strict=True))}
+    named = dict(zip(op.names[OWN:], change.arrays, strict=True))
+    named |= {"x": change.x, "scale": change.scale, "bias": change.bias}
     moving = {
         name: t for name, t in named.items() if isinstance(t, jax.Array) and t.dtype != jax.dtypes.float0
     }
-    (scores, own), theta = _joined(call, at), partial(_theta, call, at.z.dtype)
+    y, *others = unpacked(results := differentiable(call, at))
+    dy = linear(partial(_change, call), kernels.gradients(call, at, moving), (at, y), moving)
+    return results, packed([dy, *(SymbolicZero(jax.typeof(other).to_tangent_aval()) for other in others)])
+
+
+def _change(call: Static, where: tuple[Operands, Array], changes: dict[str, Array]) -> Array:
+    """The first result's change, for these changes of the arguments."""
+    op, at, y, work = call.op, loaded(call, where[0]), where[1], held(call.work)
+    moving, theta = {name: t for name, t in changes.items() if name != "bias"}, partial(_theta, call, work)
+    if "bias" in changes:
+        bias = changes["bias"].astype(work)
+        moving |= {name: moving[name].astype(work) + bias if name in moving else bias for name in op.logits}
     if "scale" in moving:
         _, moving["scale"] = jax.jvp(theta, (at.scale,), (moving["scale"],))
-    y, *others = unpacked(results := differentiable(call, at))
-    scores = scores._replace(scale=None if at.scale is None else theta(at.scale), reciprocal=False)
-    point = _Point(op, scores, own, at.z.dtype, y)
+    scores, own = joined(call, at, None if at.scale is None else theta(at.scale))
+    point = _Point(op, scores._replace(reciprocal=False), own, work, y if y.dtype == work else None)
     point.given = call, at
 
-    # A dead entry's change counts for nothing, even if it is infinite; but in a NaN slice every gradient is
-    # NaN.
+    # A dead entry's change counts for nothing, even if it is infinite; but a NaN slice has NaN gradients.
     nans = sum(point.cast(jnp.isnan(point.of(name).z) & point.of(name).live) for name in op.logits)
     for name in moving.keys() & op.logits:
         moving[name] = jnp.where(point.of(name).live | (point.slice_sum(nans) > 0), moving[name], 0)
@@ -107,22 +98,23 @@ def _differentiate(call: Static, primals: tuple[Operands], tangents: tuple[Opera
         found = point.gradients(dy, moving)
         return {name: found[name] for name in moving}
 
-    found, transpose = jax.vjp(gradients, jnp.zeros_like(y))
+    found, transpose = jax.vjp(gradients, jnp.zeros_like(y, work))
     for name, like in found.items():
         if op.rules(*own).get(name) is Rule.POSITIONS:
             moving[name] = point.along(moving[name])
         moving[name] = jnp.broadcast_to(moving[name].astype(like.dtype), like.shape)
-    fixed = [SymbolicZero(jax.typeof(other).to_tangent_aval()) for other in others]
-    return results, packed([*transpose(moving), *fixed])
+    return transpose(moving)[0].astype(y.dtype)
 
 
-def _theta(call: Static, dtype: Any, scale: Array | Factors) -> Array:
+def _theta(call: Static, dtype: Any, scale: Array | HostScale) -> Array:
     """θ, with the largest number for infinity so that 0·inf is 0."""
     largest = np.finfo(dtype).max
-    if isinstance(scale, Factors):
-        size = jnp.where(scale.infinite, largest, scale.power * (scale.high + scale.low))
-        theta = jnp.where(scale.zero, 0, jnp.where(scale.negative, -size, size))
+    if isinstance(scale, HostScale):
+        power, high, low, negative, zero, infinite = scale.factors
+        size = jnp.where(infinite, largest, power * (high + low))
+        theta = jnp.where(zero, 0, jnp.where(negative, -size, size))
     else:
+        scale = scale.astype(held("float64"))
         theta = (
             jnp.where(scale == 0, largest, 1 / jnp.where(scale == 0, 1, scale)) if call.reciprocal else scale
         )

@@ -17,8 +17,11 @@ from idealmax.core.arithmetic import quotient_of_sum
 from idealmax.core.axes import Shape
 from idealmax.core.dtypes import INTEGERS, LONG_DOUBLE
 from idealmax.core.library import Library
+from idealmax.core.loading import load
 from idealmax.core.numpy_types import name_of
 from idealmax.core.scores import Array
+
+with_64_bits = (jax if hasattr(jax, "enable_x64") else load("jax.experimental")).enable_x64  # it has moved
 
 
 def held(type_name: str) -> np.dtype[Any]:
@@ -69,6 +72,16 @@ class Jax(Library):
     def extremes(self, array: Array) -> tuple[float, float] | None:
         values = _readable(array)
         return None if values is None else NUMPY.extremes(values)
+
+    def indices(
+        self, name: str, array: Array, shape: Shape, n: int, ignored: int | None
+    ) -> tuple[Array, Any]:
+        """Those that could not be read are clipped, since a kernel trusts them."""
+        index, ignored = super().indices(name, array, shape, n, ignored)
+        if isinstance(index, jax.Array):
+            clipped = jnp.clip(index, 0, n - 1)
+            index = clipped if ignored is None else jnp.where(index == ignored, -1, clipped)
+        return index, -1
 
     def rounded(self, array: Array, type_name: str) -> Array:
         return array.astype(held(type_name))
