@@ -45,7 +45,7 @@ def test_which_follows_the_other_arguments():
     assert idealmax.which(idealmax.top_k, jnp.zeros(3), 1) == ("top_k", "jax", "float32", TARGET.name)
     traced = []
     jax.make_jaxpr(lambda x: traced.append(idealmax.which(idealmax.softmax, x)))(X)
-    assert traced == [("softmax", "jax (XLA)", "float32", "portable")]
+    assert traced == [("softmax", "jax", "float32", TARGET.name)]
     assert traced[0] in idealmax.methods()
     assert idealmax.which(idealmax.softmax, torch.zeros(3, device="meta")).path == "portable"
 

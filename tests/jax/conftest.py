@@ -1,4 +1,5 @@
 import pytest
+from portable.jax_formulas import in_xla  # noqa: F401
 
 
 @pytest.fixture
@@ -8,9 +9,3 @@ def quick_compiler():
     config.update("jax_disable_most_optimizations", True)
     yield
     config.update("jax_disable_most_optimizations", False)
-
-
-@pytest.fixture
-def in_xla(monkeypatch):
-    """Eager calls take the portable path, as they do on other devices."""
-    monkeypatch.setattr("idealmax.adapters.jax.host.serves", lambda *_: False)

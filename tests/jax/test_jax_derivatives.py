@@ -8,6 +8,7 @@ from portable import public_calls
 
 import idealmax
 from idealmax import special
+from idealmax.adapters.jax.library import with_64_bits
 
 jax = pytest.importorskip("jax")
 jnp = jax.numpy
@@ -44,7 +45,7 @@ def test_value_first_and_second_order_in_every_operand(name):
     def along(direction, gradient):
         return sum(np.vdot(direction[key], gradient[key]) for key in point)
 
-    with jax.enable_x64():
+    with with_64_bits():
         both = jax.jit(lambda point, v: jax.jvp(jax.value_and_grad(lambda p: loss(p, jnp)), (point,), (v,)))
         (value, gradient), (_, curvature) = jax.tree.map(np.asarray, both(point, v))
     assert value == pytest.approx(float(moved(0, 0)), rel=1e-12)

@@ -22,8 +22,10 @@ REPEATS = (
 CASES = {name: case for name, case in (LIKELY | overflowing("float32")).items() if name not in REPEATS}
 
 
+@pytest.mark.parametrize("path", ["quick_compiler", "in_xla"], ids=["kernels", "formulas"])
 @pytest.mark.parametrize("name", CASES)
-def test_relative_error(name):
+def test_relative_error(request, name, path):
+    request.getfixturevalue(path)
     case = CASES[name]
     function = jax.value_and_grad(lambda x: case.scalar(x, jnp.array(case.second)))
     (value, dx), exact = jax.jit(function)(jnp.array(case.x)), case.exact("float32")

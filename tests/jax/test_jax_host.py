@@ -6,6 +6,7 @@ from core.layouts import assert_same_bits
 from portable import public_calls
 
 import idealmax
+from idealmax.adapters.jax.library import with_64_bits
 
 jax = pytest.importorskip("jax")
 jnp = jax.numpy
@@ -35,7 +36,7 @@ def test_small_and_large_results_have_numpys_bits(rows, dtype):
 @pytest.mark.parametrize("n", [4, 2**18])
 def test_integers_give_jaxs_default_float(n):
     assert idealmax.softmax(jnp.zeros(n, "int32")).dtype == "float32"
-    with jax.enable_x64():
+    with with_64_bits():
         assert idealmax.softmax(jnp.zeros(n, "int32")).dtype == "float64"
 
 

@@ -6,6 +6,7 @@ import reference
 from portable import public_calls
 
 import idealmax
+from idealmax.adapters.jax.library import with_64_bits
 
 jax = pytest.importorskip("jax")
 jnp = jax.numpy
@@ -14,7 +15,7 @@ jnp = jax.numpy
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.usefixtures("in_xla")
 def test_edge_table(dtype):
-    with jax.enable_x64(dtype == "float64"):
+    with with_64_bits(dtype == "float64"):
         public_calls.check_edge_table(jnp.asarray, np.asarray, dtype, reads_subnormals=False)
 
 

@@ -9,8 +9,10 @@ import search
 from family import searches
 
 import idealmax
+from idealmax.adapters.jax.library import with_64_bits
 
 jax = pytest.importorskip("jax")
+pytestmark = pytest.mark.usefixtures("in_xla")
 
 
 def compiled(name, **options):
@@ -75,7 +77,7 @@ def test_subnormal_entries_under_any_theta(dtype, x64):
     ]
     theta = np.repeat([np.inf, -np.inf, 0.9 / tiny, -0.9 / tiny, 1e20, 1e10, 2, 0], len(rows))[:, None]
     x = np.array(rows * (len(theta) // len(rows)), dtype)
-    with jax.enable_x64(x64):
+    with with_64_bits(x64):
         y, total = compiled("softmax", theta=theta, return_logsumexp=True)(x)
     reference.check("softmax", y, x, theta=theta, bound=8)
     reference.check("logsumexp", total, x, theta=theta, bound=8)

@@ -196,7 +196,7 @@ class NumPy(Library):
     def kernel(self, op: Op, scores: Scores, own: Arguments) -> Callable[..., Any] | None:
         return _kernels().get(op.kernel_name(own)) if _readable(scores, own[: len(op.own)]) else None
 
-    def adopt(self, value: Any, like: Any) -> tuple[NDArray[Any], str, NDArray[np.bool] | None]:
+    def adopt(self, value: Any, like: Any) -> tuple[NDArray[Any], str, NDArray[np.bool_] | None]:
         if type(value) is np.ndarray:
             return value, name_of(value.dtype), None
         array, mask = eager(value), mask_of(value)

@@ -7,7 +7,7 @@ from functools import lru_cache
 from operator import index
 from typing import Any
 
-from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.exceptions import AxisError
 
 Axis = int | Sequence[int] | None
 Shape = tuple[int, ...]
@@ -49,7 +49,12 @@ def reduced_axes(axis: Axis, ndim: int) -> tuple[int, ...]:
         raise TypeError(f"axis must be an int, a tuple of ints or None, not {axis!r}") from None
     if ndim == 0 and listed in ([0], [-1]):
         return ()
-    return tuple(sorted(normalize_axis_tuple(listed, ndim, "axis")))
+    for number in listed:
+        if not -ndim <= number < ndim:
+            raise AxisError(number, ndim, "axis")
+    if len(axes := {number % ndim for number in listed}) < len(listed):
+        raise ValueError(f"repeated axis in axis={axis!r}")
+    return tuple(sorted(axes))
 
 
 def per_slice_shape(shape: Shape, axes: tuple[int, ...], keepdims: bool = False) -> Shape:

@@ -1,4 +1,4 @@
-"""JAX arrays and tracers. What `host` does not serve runs the op's formula under `jax.jit`."""
+"""JAX arrays and tracers. What `host` does not serve runs under `jax.jit`."""
 
 from __future__ import annotations
 
@@ -8,9 +8,10 @@ import jax
 
 from idealmax.adapters.jax import host
 from idealmax.adapters.jax.compiled import Compiled, is_eager_only
+from idealmax.adapters.jax.kernels import KERNELS
 from idealmax.adapters.jax.library import JAX
 from idealmax.core.library import Decision
-from idealmax.core.op import DTYPE, OWN, Arguments, Op
+from idealmax.core.op import DTYPE, OWN, Arguments, Op, X
 
 
 def apply(op: Op, arguments: Arguments, out: Any = None) -> Any:
@@ -27,4 +28,8 @@ def apply(op: Op, arguments: Arguments, out: Any = None) -> Any:
 
 
 def decide(op: Op, arguments: Arguments) -> Decision:
-    return (host if host.serves(*arguments) else Compiled()).decide(op, arguments)
+    """A tracer does not say where its program will run, so that is taken to be on one default device."""
+    if host.serves(*arguments):
+        return host.decide(op, arguments)
+    devices = jax.devices()[:1] if isinstance(x := arguments[X], jax.core.Tracer) else x.devices()
+    return (KERNELS if [device.platform for device in devices] == ["cpu"] else JAX).decide(op, arguments)

@@ -6,6 +6,7 @@ derivative is linear in `dy`, so its transpose gives the result's change, which 
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -18,7 +19,7 @@ from idealmax.adapters.jax import kernels
 from idealmax.adapters.jax.choice import choose, linear
 from idealmax.adapters.jax.library import JAX, held
 from idealmax.adapters.jax.operands import HostScale, Operands, Static, joined, loaded, split_own
-from idealmax.core.op import OWN, Op, Rule, packed, unpacked
+from idealmax.core.op import LIKE_X, OWN, Op, Result, Rule, packed, unpacked
 from idealmax.core.point import Point
 from idealmax.core.scores import Array
 
@@ -39,7 +40,22 @@ def _formula(call: Static, at: Operands) -> Any:
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
 def differentiable(call: Static, at: Operands) -> Any:
     """The op's results."""
-    return choose(partial(_formula, call), kernels.value(call, at), at)
+    results = call.op.results(*joined(call, at, None)[1])
+    return choose(_sharded(partial(_formula, call), at.x, call.axes, results), kernels.value(call, at), at)
+
+
+def _sharded(function: Any, x: Array, axes: tuple[int, ...], results: Sequence[Result]) -> Any:
+    """Under explicit sharding, XLA may shard a formula's steps as it likes. The results follow x."""
+    sharding = jax.typeof(x).sharding
+    if jax.sharding.AxisType.Explicit not in sharding.mesh.axis_types:
+        return function
+
+    def of(result: Result) -> Any:
+        whole = result.rule is not Rule.ENTRIES
+        spec = [None if whole and axis in axes else name for axis, name in enumerate(sharding.spec)]
+        return sharding.update(spec=jax.sharding.PartitionSpec(*result.rule.pick(spec, axes)))
+
+    return jax.sharding.auto_axes(function, out_sharding=packed([*map(of, results)]))
 
 
 class _Point(Point):
@@ -72,7 +88,12 @@ def _differentiate(call: Static, primals: tuple[Operands], tangents: tuple[Opera
         name: t for name, t in named.items() if isinstance(t, jax.Array) and t.dtype != jax.dtypes.float0
     }
     y, *others = unpacked(results := differentiable(call, at))
-    dy = linear(partial(_change, call), kernels.gradients(call, at, moving), (at, y), moving)
+    dy = linear(
+        _sharded(partial(_change, call), y, (), [LIKE_X]),
+        kernels.gradients(call, at, moving),
+        (at, y),
+        moving,
+    )
     return results, packed([dy, *(SymbolicZero(jax.typeof(other).to_tangent_aval()) for other in others)])
 
 

@@ -1,7 +1,6 @@
 """Eager calls on the CPU: the kernels see JAX's arrays as NumPy arrays over the same memory.
 
-Traced calls cannot come here. A callback from a compiled program would keep it from being exported or cached,
-and crashes a process that ends while the program still runs.
+A compiled program would run the same kernels, but only after a compilation for each new shape.
 """
 
 from __future__ import annotations
@@ -25,7 +24,7 @@ _ALIGNMENT = 64
 """XLA adopts memory that begins at a multiple of this, and copies any other."""
 _LARGE_BYTES = 2**19
 """A smaller result is copied by a compiled function sooner than `jax.device_put` adopts it."""
-_copied = jax.jit(lambda result: result)
+_copied = jax.jit(lambda result, x: result, keep_unused=True)  # x makes it committed to a device, or not
 
 
 @cache
@@ -46,10 +45,14 @@ def _arrays(values: Any) -> list[Any]:
     return [np.asarray(value) if isinstance(value, jax.Array) else value for value in values]
 
 
-def _returned(result: Any) -> Any:
+def _returned(result: Any, x: Array) -> Any:
     small = all(part.nbytes < _LARGE_BYTES for part in (result if isinstance(result, tuple) else (result,)))
     guarded = getattr(jax.config, "jax_transfer_guard_host_to_device") not in (None, "allow")  # noqa: B009
-    return _copied(result) if small and not guarded else jax.device_put(result)
+    return (
+        _copied(result, x)
+        if small and not guarded
+        else jax.device_put(result, x.sharding if x.committed else None)
+    )
 
 
 def apply(op: Op, arguments: Arguments) -> Any:
@@ -59,7 +62,7 @@ def apply(op: Op, arguments: Arguments) -> Any:
         dtype = held(result_type(name_of(x.dtype), values[DTYPE]))
         space = np.empty(x.size * dtype.itemsize + _ALIGNMENT, np.uint8)
         out, values[DTYPE] = np.ndarray(x.shape, dtype, space, -space.ctypes.data % _ALIGNMENT), dtype.name
-    return _returned(numpy.apply(op, values, out))
+    return _returned(numpy.apply(op, values, out), arguments[X])
 
 
 def decide(op: Op, arguments: Arguments) -> Decision:

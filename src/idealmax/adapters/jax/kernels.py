@@ -12,12 +12,19 @@ import jax.numpy as jnp
 from idealmax.adapters.jax.library import Jax
 from idealmax.adapters.jax.operands import HostScale, Operands, Static, joined, validity
 from idealmax.adapters.numpy import NUMPY
+from idealmax.core.library import Decision
 from idealmax.core.loading import load
 from idealmax.core.op import OWN, Arguments, Op, unpacked
 from idealmax.core.scores import Array, Scores
 
 
 class _Kernels(Jax):
+    name, kernels = "jax", "cpu"
+
+    def decide(self, op: Op, arguments: Arguments) -> Decision:
+        decision = super().decide(op, arguments)
+        return decision if decision.kernels else decision._replace(library=Jax.name)
+
     def kernel(self, op: Op, scores: Scores, own: Arguments) -> Callable[..., Any] | None:
         kernel = NUMPY.kernel(op, scores, own)
         return None if hasattr(kernel, "never_traced") else kernel

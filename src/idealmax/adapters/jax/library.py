@@ -73,6 +73,11 @@ class Jax(Library):
         values = _readable(array)
         return None if values is None else NUMPY.extremes(values)
 
+    def take(self, table: Array, indices: Array) -> Array:
+        """Under explicit sharding, JAX wants to be told that the result is sharded as the indices are."""
+        sharding = jax.typeof(indices).sharding
+        return jnp.asarray(table).at[indices].get(out_sharding=sharding if any(sharding.spec) else None)
+
     def indices(
         self, name: str, array: Array, shape: Shape, n: int, ignored: int | None
     ) -> tuple[Array, Any]:

@@ -1,0 +1,1 @@
+from portable.jax_formulas import in_xla  # noqa: F401
