@@ -16,7 +16,7 @@ from idealmax import grad
 from idealmax.adapters.jax.library import with_64_bits
 
 jax = pytest.importorskip("jax")
-jnp = jax.numpy
+jnp, export = jax.numpy, pytest.importorskip("jax.export")
 pytestmark = pytest.mark.usefixtures("quick_compiler")
 
 RNG = np.random.default_rng(0)
@@ -124,10 +124,10 @@ def test_scan_and_checkpoint():
 
 
 def test_an_exported_program_needs_no_idealmax():
-    rows = jax.ShapeDtypeStruct(jax.export.symbolic_shape("rows, 3"), "float32")
-    exported = jax.export.export(jax.jit(idealmax.softmax))(rows)
+    rows = jax.ShapeDtypeStruct(export.symbolic_shape("rows, 3"), "float32")
+    exported = export.export(jax.jit(idealmax.softmax))(rows)
     assert "idealmax_launch" not in exported.mlir_module()
-    restored = jax.export.deserialize(exported.serialize(vjp_order=1))
+    restored = export.deserialize(exported.serialize(vjp_order=1))
     np.testing.assert_allclose(restored.call(X), np.exp(X) / [[4], [8]], rtol=1e-6)
     np.testing.assert_allclose(
         jax.grad(lambda x: restored.call(x)[0, 2])(X)[0], [-1 / 8, -1 / 8, 1 / 4], rtol=1e-6

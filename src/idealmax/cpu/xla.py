@@ -9,6 +9,7 @@ so the same call gives the same program in every process, and JAX's compilation 
 from __future__ import annotations
 
 import ctypes
+import re
 from collections.abc import Sequence
 from functools import cache
 from hashlib import sha256
@@ -22,7 +23,7 @@ from idealmax.cpu import entry, runtime
 from idealmax.cpu.compiler import addresses_of
 from idealmax.cpu.entry import Status
 from idealmax.cpu.signature import Signature
-from idealmax.cpu.simd import Pointer, Value, Variable, constant, loop, minimum, stack, when, word
+from idealmax.cpu.simd import Pointer, Value, Variable, constant, loop, stack, when, word
 from idealmax.cpu.simd.memory import static
 from idealmax.cpu.variant import MOST_OPERANDS, Choice
 
@@ -39,7 +40,7 @@ OFFSETS = {
     "Metadata_Extension": {"metadata": 24},
     "Metadata": {"api_version": 8, "traits": 32},
     "Api_Version": {"major_version": 16, "minor_version": 20},
-    "Api": {"api_version": 16, "XLA_FFI_Error_Create": 48},
+    "Api": {"XLA_FFI_Error_Create": 48},
     "Error_Create_Args": {"message": 16, "errc": 24},
 }
 """In bytes, in the structures `XLA_FFI_*`. A test holds them against jaxlib's header."""
@@ -62,9 +63,12 @@ def _field(address: Pointer | Value, *path: str) -> Pointer:
     return start + sum(OFFSETS[name][field] for name, field in zip(path[::2], path[1::2], strict=True))
 
 
-def _signatures() -> Value:
-    """The address of a list of records (see `entry.find`): a key, its signature, `entry.run` and `COUNT`."""
-    return static("signatures", 8).address()
+def _state() -> Value:
+    """The address of two words: the head of a list (see `entry.find`), and the minor version to report.
+
+    A record in the list has a key, its signature, `entry.run` and the address of `COUNT`.
+    """
+    return static("state", 16).address()
 
 
 def _handle(frame: Value) -> Value:
@@ -74,7 +78,7 @@ def _handle(frame: Value) -> Value:
     with when(asks.get()):
         asks.set(_field(extension, "Extension_Base", "type").load("int32") == _METADATA)
     with when(asks.get()):
-        _tell_version(_field(extension, "Metadata_Extension", "metadata").word(0), api)
+        _tell_version(_field(extension, "Metadata_Extension", "metadata").word(0))
     with when(~asks.get()):
         status = _launch(frame)
         with when(status == Status.NO_MEMORY, likely=False):
@@ -85,14 +89,12 @@ def _handle(frame: Value) -> Value:
     return error.get()
 
 
-def _tell_version(metadata: Value, api: Value) -> None:
-    """An older XLA takes only its own minor version."""
-    theirs = _field(api, "Api", "api_version", "Api_Version", "minor_version").load("int32")
+def _tell_version(metadata: Value) -> None:
     version = _field(metadata, "Metadata", "api_version")
     version.store(word(24))  # each structure begins with its size, and a list of extensions
     (version + 8).store(word(0))
     _field(version, "Api_Version", "major_version").store(constant(VERSION[0], "int32"))
-    _field(version, "Api_Version", "minor_version").store(minimum(theirs, VERSION[1]))
+    _field(version, "Api_Version", "minor_version").store(Pointer.at(_state()).word(1).to("int32"))
     _field(metadata, "Metadata", "traits").store(constant(0, "int32"))
 
 
@@ -106,7 +108,7 @@ def _launch(frame: Value) -> Value:
             buffer = Pointer.at(buffers).word(number)
             (data + 8 * (done + number)).store(_field(buffer, "Buffer", "data").word(0))
         done = done + count
-    record = entry.find(Pointer.at(_signatures()), head.key.widen(1))
+    record = entry.find(Pointer.at(_state()), head.key.widen(1))
     status = Variable(word(Status.UNCOMPILED))
     with when(record != 0):
         signature, run, threads = (Pointer.at(Pointer.at(record).word(place)) for place in (2, 3, 4))
@@ -127,19 +129,25 @@ def _error(api: Value, code: int, message: str) -> Value:
     return Pointer.at(_field(api, "Api", "XLA_FFI_Error_Create").word(0)).call(arguments)
 
 
-_handler, _find_signatures = addresses_of("xla", (1, _handle), (0, _signatures))
-HANDLER = ctypes.c_void_p(_handler)
+_handler, _find_state = addresses_of("xla", (1, _handle), (0, _state))
+_STATE = np.ctypeslib.as_array(
+    (ctypes.c_int64 * 2).from_address(ctypes.CFUNCTYPE(ctypes.c_int64)(_find_state)())
+)
 _run = ctypes.CFUNCTYPE(*[ctypes.c_int64] * (1 + entry.ARITY))(runtime.RUN)
+
+
+def handler(header: str) -> ctypes.c_void_p:
+    """For the XLA that comes with this text of `c_api.h`. An older one takes only its own minor version."""
+    (minor,) = re.findall(r"#define XLA_FFI_API_MINOR (\d+)", header)
+    _STATE[1] = min(int(minor), VERSION[1])
+    return ctypes.c_void_p(_handler)
 
 
 @cache
 def _key(signature: Signature) -> int:
     """By which the handler finds the signature from now on."""
     key = int.from_bytes(sha256(repr(signature.base).encode()).digest()[:7], "little")
-    head = np.ctypeslib.as_array(
-        (ctypes.c_int64 * 1).from_address(ctypes.CFUNCTYPE(ctypes.c_int64)(_find_signatures)())
-    )
-    runtime.add_record(head, [key], [signature.table.ctypes.data, runtime.RUN, COUNT.buffer_info()[0]])
+    runtime.add_record(_STATE, [key], [signature.table.ctypes.data, runtime.RUN, COUNT.buffer_info()[0]])
     return key
 
 

@@ -17,7 +17,7 @@ from jax.custom_derivatives import SymbolicZero
 
 from idealmax.adapters.jax import kernels
 from idealmax.adapters.jax.choice import choose, linear
-from idealmax.adapters.jax.library import JAX, held
+from idealmax.adapters.jax.library import JAX, auto_axes, held
 from idealmax.adapters.jax.operands import HostScale, Operands, Static, joined, loaded, split_own
 from idealmax.core.op import LIKE_X, OWN, Op, Result, Rule, packed, unpacked
 from idealmax.core.point import Point
@@ -55,7 +55,7 @@ def _sharded(function: Any, x: Array, axes: tuple[int, ...], results: Sequence[R
         spec = [None if whole and axis in axes else name for axis, name in enumerate(sharding.spec)]
         return sharding.update(spec=jax.sharding.PartitionSpec(*result.rule.pick(spec, axes)))
 
-    return jax.sharding.auto_axes(function, out_sharding=packed([*map(of, results)]))
+    return auto_axes(function, out_sharding=packed([*map(of, results)]))
 
 
 class _Point(Point):
@@ -119,7 +119,8 @@ def _change(call: Static, where: tuple[Operands, Array], changes: dict[str, Arra
         found = point.gradients(dy, moving)
         return {name: found[name] for name in moving}
 
-    found, transpose = jax.vjp(gradients, jnp.zeros_like(y, work))
+    zeros = (jnp.isnan(y) & False).astype(work)  # in an older JAX's shard_map, `zeros_like` loses y's type
+    found, transpose = jax.vjp(gradients, zeros)
     for name, like in found.items():
         if op.rules(*own).get(name) is Rule.POSITIONS:
             moving[name] = point.along(moving[name])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import cache
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -33,8 +34,9 @@ class Ordinary(NamedTuple):
 @cache
 def is_available() -> bool:
     """XLA refuses a handler for a version of its interface that it no longer supports."""
+    header = Path(jax.ffi.include_dir(), "xla/ffi/api/c_api.h").read_text("utf-8")
     try:
-        jax.ffi.register_ffi_target(_TARGET, jax.ffi.pycapsule(xla.HANDLER), platform="cpu")
+        jax.ffi.register_ffi_target(_TARGET, jax.ffi.pycapsule(xla.handler(header)), platform="cpu")
     except jax.errors.JaxRuntimeError:
         return False
     return True

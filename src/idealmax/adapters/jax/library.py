@@ -21,7 +21,14 @@ from idealmax.core.loading import load
 from idealmax.core.numpy_types import name_of
 from idealmax.core.scores import Array
 
-with_64_bits = (jax if hasattr(jax, "enable_x64") else load("jax.experimental")).enable_x64  # it has moved
+
+def _moved(name: str, home: Any, former_home: str) -> Any:
+    """A function that was still experimental in JAX 0.6."""
+    return getattr(home if hasattr(home, name) else load(former_home), name)
+
+
+with_64_bits = _moved("enable_x64", jax, "jax.experimental")
+auto_axes = _moved("auto_axes", jax.sharding, "jax.experimental.shard")
 
 
 def held(type_name: str) -> np.dtype[Any]:
