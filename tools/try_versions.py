@@ -14,7 +14,8 @@ import tomllib
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-NEWEST_PYTHON = "3.14"
+NEWEST_PYTHON = "3.13"
+"""The newest for which conda-forge builds the newest PyTorch."""
 
 
 def main(which, *pytest_arguments):

@@ -226,7 +226,12 @@ def test_the_handlers_offsets_are_those_of_jaxlibs_header(tmp_path):
         f"XLA_FFI_Error_Code_FAILED_PRECONDITION == {xla._FAILED_PRECONDITION}",
     ]
     source = tmp_path / "check.cc"
-    source.write_text(f'#include "{header}"\n' + "".join(f"static_assert({fact});\n" for fact in facts))
+    renamed = (
+        "typedef __typeof__(*XLA_FFI_CallFrame::extension_start) XLA_FFI_Extension_Base;"  # in newer ones
+    )
+    source.write_text(
+        f'#include "{header}"\n{renamed}\n' + "".join(f"static_assert({fact});\n" for fact in facts)
+    )
     checked = subprocess.run(["c++", "-fsyntax-only", "-fpermissive", source], capture_output=True, text=True)
     assert not re.findall(r"error.*", checked.stderr)
     assert checked.returncode == 0

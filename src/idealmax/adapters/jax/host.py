@@ -34,9 +34,7 @@ def _has_one_cpu() -> bool:
 
 def serves(x: Array, *others: Any) -> bool:
     """Whether all values are at hand, and there is no doubt about where the result belongs."""
-    if isinstance(x, Tracer) or not (
-        _has_one_cpu() and type(x.sharding) is jax.sharding.SingleDeviceSharding
-    ):
+    if isinstance(x, Tracer) or not _has_one_cpu() or type(x.sharding) is jax.sharding.NamedSharding:
         return False
     return not any(isinstance(other, Tracer) for other in others)
 
