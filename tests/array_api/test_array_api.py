@@ -8,6 +8,8 @@ from portable import public_calls
 
 import idealmax
 
+pytest.importorskip("numpy", minversion="2", reason="array-api-strict's devices need it")
+
 DEVICE = xp.Device("device1")
 ARRAY = type(xp.asarray(0))
 

@@ -28,6 +28,7 @@ LOG2 = np.log(2)
         (np.float32([1, 1]), {"bias": np.float32([1e-9, 0])}, [0.5, 0.5], 1 + LOG2),
     ],
 )
+@pytest.mark.filterwarnings("ignore:invalid value encountered in cast")  # NumPy 1.26, on mpmath's NaN
 def test_values_and_edge_rules(x, options, probabilities, logsumexp):
     np.testing.assert_allclose(exact(x, **options).astype(float), probabilities, rtol=1e-9)
     np.testing.assert_allclose(float(exact(x, function="logsumexp", **options)), logsumexp, rtol=1e-9)

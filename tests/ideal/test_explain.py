@@ -37,6 +37,7 @@ def test_the_steps():
         (np.arange(100), {}, "40 most probable of 100"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:invalid value encountered in cast")  # NumPy 1.26, on mpmath's NaN
 def test_edges_are_named_and_the_steps_add_up(x, options, note):
     steps = explain(x, **options)
     assert note in str(steps)

@@ -8,11 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import jax
-from jax.extend.core import ClosedJaxpr, Primitive, jaxpr_as_fun
+from jax.extend.core import Primitive, jaxpr_as_fun
 from jax.interpreters import ad, batching, mlir
 
 from idealmax.adapters.jax.library import with_64_bits
@@ -20,6 +21,19 @@ from idealmax.core.loading import load
 from idealmax.core.scores import Array
 
 Function = Callable[..., Any]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _Ways:
+    """The primitive's parameter. Its functions take the arguments' leaves."""
+
+    portable: Function
+    fast: Function | None
+    transposed: Function | None
+    """Of the first `fixed` leaves and the cotangents. It gives the cotangents of the other leaves."""
+    fixed: int
+    results: Sequence[Any]
+    """Their abstract values."""
 
 
 @contextmanager
@@ -46,7 +60,7 @@ def linear(portable: Function, transposed: Function | None, fixed: Any, moving: 
     def on_leaves(*leaves: Array) -> list[Array]:
         assert transposed is not None
         return jax.tree.leaves(
-            transposed(fixed_tree.unflatten(leaves[: len(constants)]), *leaves[len(constants) :])
+            transposed(jax.tree.unflatten(fixed_tree, leaves[: len(constants)]), *leaves[len(constants) :])
         )
 
     function = _on_leaves(lambda both: portable(*both), tree)
@@ -64,49 +78,48 @@ def _bind(
     transposed: Function | None = None,
     fixed: int = 0,
 ) -> Any:
-    """`transposed` takes the first `fixed` leaves and the cotangents, and gives those of the other leaves."""
     with usual_promotion(), jax.disable_jit(False):
         jaxpr, shapes = jax.make_jaxpr(portable, return_shape=True)(*leaves)
-    results = _choice.bind(*leaves, jaxpr=jaxpr, fast=fast, transposed=transposed, fixed=fixed)
-    return jax.tree.structure(shapes).unflatten(results)
+    ways = _Ways(jaxpr_as_fun(jaxpr), fast, transposed, fixed, jaxpr.out_avals)
+    return jax.tree.unflatten(jax.tree.structure(shapes), _choice.bind(*leaves, ways=ways))
 
 
-def _evaluate(*leaves: Array, **parameters: Any) -> Any:
+def _evaluate(*leaves: Array, ways: _Ways) -> Any:
     """Under `jax.disable_jit`. Step by step, a formula makes NaNs that it never uses, which `debug_nans`
     reports.
     """
     with jax.disable_jit(False):
-        return jax.jit(partial(_choice.bind, **parameters))(*leaves)
+        return jax.jit(partial(_choice.bind, ways=ways))(*leaves)
 
 
-def _differentiate(primals: Sequence[Array], tangents: Sequence[Any], **parameters: Any) -> Any:
+def _differentiate(primals: Sequence[Array], tangents: Sequence[Any], ways: _Ways) -> Any:
     moving = {at: tangent for at, tangent in enumerate(tangents) if type(tangent) is not ad.Zero}
-    function = _with_others(parameters["jaxpr"], primals)
+    function = _with_others(ways, primals)
     _, changes = jax.jvp(function, ({at: primals[at] for at in moving},), (moving,))
-    results = _choice.bind(*primals, **parameters)
+    results = _choice.bind(*primals, ways=ways)
     return results, [
         ad.Zero(jax.typeof(y).to_tangent_aval()) if change.dtype == jax.dtypes.float0 else change
         for y, change in zip(results, changes, strict=True)
     ]
 
 
-def _with_others(jaxpr: ClosedJaxpr, leaves: Sequence[Any]) -> Function:
+def _with_others(ways: _Ways, leaves: Sequence[Any]) -> Function:
     """The function of a few of the leaves, by their places."""
-    return lambda some: jaxpr_as_fun(jaxpr)(*(some.get(at, leaf) for at, leaf in enumerate(leaves)))
+    return lambda some: ways.portable(*(some.get(at, leaf) for at, leaf in enumerate(leaves)))
 
 
-def _transpose(
-    cotangents: Any, *leaves: Any, jaxpr: ClosedJaxpr, transposed: Any, fixed: int, **_: Any
-) -> Any:
+def _transpose(cotangents: Any, *leaves: Any, ways: _Ways) -> Any:
+    transposed, fixed = ways.transposed, ways.fixed
     wanted = {at: leaf.aval for at, leaf in enumerate(leaves) if ad.is_undefined_primal(leaf)}
     known = [None if at in wanted else leaf for at, leaf in enumerate(leaves)]
 
     def portable(arguments: Any) -> Any:
         known, cotangents = arguments
         zeros = {at: ad.instantiate_zeros(ad.Zero(aval)) for at, aval in wanted.items()}
-        return jax.vjp(_with_others(jaxpr, known), zeros)[1](cotangents)[0]
+        return jax.vjp(_with_others(ways, known), zeros)[1](cotangents)[0]
 
     def fast(arguments: Any) -> Any:
+        assert transposed is not None
         known, cotangents = arguments
         found = transposed(*known[:fixed], *cotangents)
         return {at: found[at - fixed] for at in wanted}
@@ -115,20 +128,16 @@ def _transpose(
     return [found.get(at) for at in range(len(leaves))]
 
 
-def _batch(
-    axis: Any, leaves: Any, dims: Any, jaxpr: ClosedJaxpr, fast: Any, transposed: Any, fixed: int
-) -> Any:
+def _batch(axis: Any, leaves: Any, dims: Any, ways: _Ways) -> Any:
     if all(dim is None for dim in dims):
-        return _choice.bind(*leaves, jaxpr=jaxpr, fast=fast, transposed=transposed, fixed=fixed), [
-            None
-        ] * len(jaxpr.out_avals)
-    dims = list(dims)
+        return _choice.bind(*leaves, ways=ways), [None] * len(ways.results)
+    dims, fast, transposed, fixed = list(dims), ways.fast, ways.transposed, ways.fixed
     if transposed:  # a cotangent for each sample needs an argument for each
         spread = jax.vmap(lambda _, moving: moving, (dims, dims[fixed:]))(list(leaves), list(leaves[fixed:]))
         leaves, dims[fixed:] = [*leaves[:fixed], *spread], [0] * len(spread)
-        transposed = jax.vmap(transposed, (*dims[:fixed], *[0] * len(jaxpr.out_avals)))
+        transposed = jax.vmap(transposed, (*dims[:fixed], *[0] * len(ways.results)))
     fast = fast and jax.vmap(fast, tuple(dims)) if axis.size else None
-    results = _bind(leaves, jax.vmap(jaxpr_as_fun(jaxpr), tuple(dims)), fast, transposed, fixed)
+    results = _bind(leaves, jax.vmap(ways.portable, tuple(dims)), fast, transposed, fixed)
     return results, [0] * len(results)
 
 
@@ -139,20 +148,20 @@ def _is_on_one_device(context: Any) -> bool:
     return getattr(context, "num_devices", 1) == 1
 
 
-def _lower(context: Any, *leaves: Any, jaxpr: ClosedJaxpr, fast: Function | None, **_: Any) -> Any:
-    module = context.module_context
+def _lower(context: Any, *leaves: Any, ways: _Ways) -> Any:
+    module, fast = context.module_context, ways.fast
     if (
         fast is None
         or tuple(module.platforms) != ("cpu",)
         or module.lowering_parameters.for_export
         or not _is_on_one_device(module.axis_context)
-        or any(0 in aval.shape for aval in (*jaxpr.in_avals, *jaxpr.out_avals))
+        or any(0 in aval.shape for aval in (*context.avals_in, *ways.results))
         or not load("idealmax.adapters.jax.launch").is_available()
     ):
-        return mlir.lower_fun(jaxpr_as_fun(jaxpr))(context, *leaves)
+        return mlir.lower_fun(ways.portable)(context, *leaves)
 
     def as_declared(*leaves: Array) -> list[Array]:
-        results = zip(jax.tree.leaves(fast(*leaves)), jaxpr.out_avals, strict=True)
+        results = zip(jax.tree.leaves(fast(*leaves)), ways.results, strict=True)
         return [y.astype(aval.dtype) for y, aval in results]
 
     with usual_promotion(), with_64_bits(True):  # kernels take θ in float64, and give int64 indices
@@ -162,7 +171,7 @@ def _lower(context: Any, *leaves: Any, jaxpr: ClosedJaxpr, fast: Function | None
 _choice = Primitive("idealmax")
 _choice.multiple_results = True
 _choice.def_impl(_evaluate)
-_choice.def_abstract_eval(lambda *_, jaxpr, **__: jaxpr.out_avals)
+_choice.def_abstract_eval(lambda *_, ways: ways.results)
 ad.primitive_jvps[_choice] = _differentiate
 ad.primitive_transposes[_choice] = _transpose
 batching.fancy_primitive_batchers[_choice] = _batch

@@ -80,7 +80,7 @@ def _gradients(
                 op.backward, scores._replace(result=result), (dy, *op.backward_arguments(name, *own))
             )
             found[name] = unpacked(op.backward.run(KERNELS, checked, *arguments))[-1]
-    if "bias" in wanted:
+    if at.bias is not None and "bias" in wanted:
         spread = jax.linear_transpose(partial(jnp.broadcast_to, shape=at.x.shape), at.bias.astype(call.work))
         (found["bias"],) = spread(sum(found.values()))
     return {name: found[name] for name in wanted}

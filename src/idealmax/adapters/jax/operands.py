@@ -101,7 +101,7 @@ def _host_scale(scale: Any, reciprocal: bool, dtype: np.dtype[Any]) -> HostScale
     return HostScale(factors_on_host(scale, reciprocal, np.finfo(dtype)), bits)
 
 
-_one_scale = lru_cache(maxsize=256)(_host_scale)
+_one_scale: Any = lru_cache(maxsize=256)(_host_scale)
 
 
 def _narrowed(array: Array) -> Array:
