@@ -57,14 +57,16 @@ def jitted(function, *arrays):
 
 
 def with_idealmax(call, interface="NumPy"):
-    put = {"NumPy": np.asarray, "PyTorch": tensor, "JAX": jnp.asarray}[interface]
+    if interface == "JAX":
+        ours = partial(getattr(idealmax, call.function), axis=call.axis, theta=call.theta)
+        return under_jit(call, lambda x, where, bias, out: ours(x, where=where, bias=bias))
+    put = tensor if interface == "PyTorch" else np.asarray
     options = {key: put(getattr(call, key)) for key in ("where", "bias") if getattr(call, key) is not None}
     if call.theta is not None:
         options["theta"] = call.theta
-    if call.reuse and interface != "JAX":
+    if call.reuse:
         options["out"] = put(np.empty_like(call.x))
-    run = partial(getattr(idealmax, call.function), put(call.x), call.axis, **options)
-    return (lambda: run().block_until_ready()) if interface == "JAX" else run
+    return partial(getattr(idealmax, call.function), put(call.x), call.axis, **options)
 
 
 def with_scipy(call):
@@ -99,6 +101,10 @@ def with_jax(call):
         x = x if call.theta is None else x * call.theta
         return getattr(jax.nn, call.function)(x if where is None else jnp.where(where, x, -np.inf), call.axis)
 
+    return under_jit(call, function)
+
+
+def under_jit(call, function):
     # JAX has no strided arrays: gathering one is part of its call.
     x = jnp.asarray(call.x) if call.x.flags.c_contiguous else call.x
     where, bias = (None if array is None else jnp.asarray(array) for array in (call.where, call.bias))

@@ -1,6 +1,6 @@
 """JAX arrays beside JAX's own functions, and array-api-strict beside the formula, in float32.
 
-Eager JAX calls run the kernels. All else here takes the portable path.
+Eager JAX calls run the kernels. An exported program, as on another device, takes the portable path.
 """
 
 from functools import partial
@@ -20,16 +20,22 @@ IN_JAX = {
     "logsumexp": partial(jax.nn.logsumexp, axis=-1),
     "entropy": lambda x: -(jax.nn.softmax(x) * jax.nn.log_softmax(x)).sum(-1),
 }
+
+
+def exported(function, x):
+    return jax.jit(jax.export.export(jax.jit(function))(x).call)
+
+
 MODES = {
-    "eager": lambda function: function,
-    "jit": jax.jit,
-    "jit grad": lambda function: jax.jit(jax.grad(lambda x: (function(x) ** 2).sum())),
+    "eager": lambda function, x: function,
+    "exported": exported,
+    "exported grad": lambda function, x: exported(jax.grad(lambda x: (function(x) ** 2).sum()), x),
 }
 
 
 def in_jax(name, mode, shape):
     x = jnp.asarray(logits("normal", shape))
-    ours, theirs = map(MODES[mode], (getattr(idealmax, name), IN_JAX[name]))
+    ours, theirs = (MODES[mode](function, x) for function in (getattr(idealmax, name), IN_JAX[name]))
     return harness.Race(
         lambda: ours(x).block_until_ready(), {"jax": lambda: theirs(x).block_until_ready()}, {}
     )

@@ -1,23 +1,30 @@
 """Cases drawn from a seed, to find the slow corners. Lists the worst ratios to a peer and to a copy.
 
 A case's name starts with its number, so `python -m benchmarks.sweep --seed 3 '#17 '` runs it again.
-A case on PyTorch's or JAX's arrays meets that library alone; one on NumPy's meets every peer.
+Half are the core on any layout; the others are the family and gradients, on rows of float32.
+A case on tensors or under `jax.jit` meets that library alone; one on NumPy's arrays meets every peer.
 Cases marked `out=` write into memory that is already there, as in the core benchmark.
 """
 
 from functools import partial
+from statistics import geometric_mean
 
+import jax
 import numpy as np
+import torch
 
-from benchmarks import harness, report
+import idealmax
+from benchmarks import family, harness, report
 from benchmarks.core import describe
 from benchmarks.logits import KINDS, logits
-from benchmarks.peers import Call, race
+from benchmarks.peers import Call, jitted, race, tensor
 
 DTYPES = ("float32",) * 4 + ("float64",) * 2 + ("float16", "bfloat16")
 LAYOUTS = ("",) * 4 + ("permuted", "permuted", "padded", "stepped")
 OPTIONS = ("",) * 5 + ("theta", "where", "bias", "theta where", "theta where bias")
-INTERFACES = ("NumPy",) * 6 + ("PyTorch", "JAX")
+INTERFACES = ("NumPy", "NumPy", "PyTorch", "JAX")
+FAMILY = family.SELECTING | family.OTHERS
+DIFFERENTIATED = ("softmax", "log_softmax", "logsumexp")
 COPY_FROM = 10  # microseconds; a shorter copy times little but the call
 
 
@@ -58,10 +65,76 @@ def make(function, dtype, shape, axis, options, layout, kind, interface, seed):
     return race(Call(function, x, axis, 0.7 if "theta" in options else None, where, bias), interface)
 
 
+def of_family(name, shape, kind, interface):
+    """The family's own case, with our call moved to the library's arrays."""
+    case = family.make(name, FAMILY[name], shape, kind)
+    peers = {
+        peer: call
+        for peer, call in case.peers.items()
+        if peer.replace("entmax", "PyTorch").startswith(interface)
+    }
+    case = case._replace(yardsticks={"copy": case.yardsticks["copy"]})
+    if interface == "NumPy" or not peers:
+        return case
+    function, given, options = case.ours.func, case.ours.args, case.ours.keywords
+    places = [at for at, value in enumerate(given) if isinstance(value, np.ndarray)]
+
+    def call(*arrays, **more):
+        moved = dict(zip(places, arrays, strict=True))
+        return function(*(moved.get(at, value) for at, value in enumerate(given)), **options | more)
+
+    arrays = [given[at] for at in places]
+    if interface == "PyTorch":
+        moved = [tensor(value) if at in places else value for at, value in enumerate(given)]
+        ours = partial(function, *moved, **options | ({"rng": None} if "rng" in options else {}))
+    elif "rng" in options:
+        ours = jitted(lambda key, *arrays: call(*arrays, rng=key), jax.random.key(0), *arrays)
+    else:
+        ours = jitted(call, *arrays)
+    return case._replace(ours=ours, peers=peers)
+
+
+def differentiated(name, shape, kind, interface):
+    """Forward and backward, by the library's own autograd."""
+    x, dy = logits(kind, shape), logits("normal", shape[:1] if name == "logsumexp" else shape, seed=1)
+
+    def by_torch(function, x, dy):
+        return torch.autograd.grad(function(x, -1), x, dy)
+
+    def by_jax(function, x, dy):
+        y, backward = jax.vjp(partial(function, axis=-1), x)
+        return backward(dy)[0], y
+
+    if interface == "PyTorch":
+        arguments = tensor(x).requires_grad_(), tensor(dy)
+        ours, theirs = (partial(by_torch, getattr(home, name), *arguments) for home in (idealmax, torch))
+    else:
+        ours, theirs = (jitted(partial(by_jax, getattr(home, name)), x, dy) for home in (idealmax, jax.nn))
+    return harness.Race(ours, {interface: theirs}, {"copy": harness.copier(x)}, None)
+
+
+def draw_rows(rng, largest):
+    """A case of the family. Its peers sort, or take much memory, so its arrays are smaller."""
+    n = int(np.exp(rng.uniform(np.log(4), np.log(150_000))))
+    shape = (int(np.exp(rng.uniform(0, np.log(max(1, min(largest, 2e6) / n))))), n)
+    kind, interface = (
+        str(rng.choice(("normal", "flat", "peaked", "offset", "sorted"))),
+        str(rng.choice(INTERFACES)),
+    )
+    by_autograd = interface != "NumPy" and rng.random() < 0.25
+    name = str(rng.choice(DIFFERENTIATED if by_autograd else list(FAMILY)))
+    title = f"{name}{' and backward' * by_autograd} {shape[0]}x{n}, {kind}, {interface}"
+    return title, partial(differentiated if by_autograd else of_family, name, shape, kind, interface)
+
+
 def draw_cases(seed, count, largest):
     cases = {}
     for number in range(count):
         rng = np.random.default_rng([seed, number])
+        if number % 2:
+            title, case = draw_rows(rng, largest)
+            cases[f"#{number} {title}"] = case
+            continue
         choices = (("softmax", "softmax", "log_softmax", "logsumexp"), DTYPES, OPTIONS, LAYOUTS, KINDS)
         function, dtype, options, layout, kind = (str(rng.choice(among)) for among in choices)
         shape, axis = draw_shape(rng, largest)
@@ -90,6 +163,11 @@ def main():
     rows = harness.run(
         draw_cases(arguments.seed, arguments.count, arguments.largest), arguments, seconds=0.03
     )
+    for interface in dict.fromkeys(INTERFACES):
+        if ratios := [row["ratio"] for row in rows if row["case"].endswith(interface)]:
+            print(
+                f"{interface}: {len(ratios)} cases, mean {geometric_mean(ratios):.2f}, lowest {min(ratios):.2f}."
+            )
     list_worst("Lowest speeds, as multiples of the fastest peer's:", {r["case"]: r["ratio"] for r in rows})
     times = {row["case"]: row["microseconds"] for row in rows if row["microseconds"]["copy"] >= COPY_FROM}
     list_worst(
