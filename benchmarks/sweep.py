@@ -165,9 +165,8 @@ def main():
     )
     for interface in dict.fromkeys(INTERFACES):
         if ratios := [row["ratio"] for row in rows if row["case"].endswith(interface)]:
-            print(
-                f"{interface}: {len(ratios)} cases, mean {geometric_mean(ratios):.2f}, lowest {min(ratios):.2f}."
-            )
+            mean = geometric_mean(ratios)
+            print(f"{interface}: {len(ratios)} cases, mean {mean:.2f}, lowest {min(ratios):.2f}.")
     list_worst("Lowest speeds, as multiples of the fastest peer's:", {r["case"]: r["ratio"] for r in rows})
     times = {row["case"]: row["microseconds"] for row in rows if row["microseconds"]["copy"] >= COPY_FROM}
     list_worst(
