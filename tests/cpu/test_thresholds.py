@@ -9,6 +9,7 @@ from idealmax.core.backend import ORDINARY_SCALES
 from idealmax.cpu import geometry, plan
 from idealmax.cpu.floats import FLOATS
 from idealmax.cpu.simd.target import TARGET
+from idealmax.cpu.tiles.bands import STRIP_BYTES
 from idealmax.cpu.tiles.panels import MOST_TILES
 from idealmax.cpu.tiles.rows import ALIGNED_VECTORS
 
@@ -48,10 +49,20 @@ def normal(shape, dtype=np.float32):
         ((9, SHORT, NATIVE - 1), 1, {"layout": "short"}),
         ((9, SHORT, NATIVE), 1, {"layout": "columns", "lanes": NATIVE}),
         ((9, SHORT + 1, 3), 1, {"layout": "columns", "lanes": 2}),
-        ((plan.COLUMN_PIECE, 35), 0, {"layout": "columns", "split": False, "stashes": True}),
-        ((plan.COLUMN_PIECE + 1, 35), 0, {"layout": "columns", "split": True, "stashes": False}),
-        ((300, geometry.CACHED_BYTES // 1200), 0, {"layout": "columns"}),
-        ((300, geometry.CACHED_BYTES // 1200 + 1), 0, {"layout": "columns"}),
+        ((plan.COLUMN_PIECE, 3), 0, {"layout": "columns", "split": False, "stashes": True}),
+        ((plan.COLUMN_PIECE + 1, 3), 0, {"layout": "columns", "split": True, "stashes": False}),
+        ((1500, NATIVE - 1), 0, {"layout": "columns"}),
+        ((1500, NATIVE), 0, {"layout": "bands", "lanes": NATIVE}),
+        ((400, 3 * NATIVE), 0, {"layout": "bands", "lanes": NATIVE}),
+        ((400, 3 * NATIVE + 1), 0, {"layout": "bands", "lanes": 2 * NATIVE}),
+        ((plan.COPIED_ROWS, 999), 0, {"layout": "columns"}),
+        ((plan.COPIED_ROWS + 1, 999), 0, {"layout": "bands"}),
+        ((32, plan.COPIED_BYTES // 128), 0, {"layout": "columns"}),
+        ((32, plan.COPIED_BYTES // 128 + 1), 0, {"layout": "bands"}),
+        ((plan.HALVED_ROWS - 1, 999), 0, {"layout": "bands", "split": False, "stashes": True}),
+        ((plan.HALVED_ROWS, 999), 0, {"layout": "bands", "split": True, "stashes": True}),
+        ((plan.CACHED_PIECE_BYTES // STRIP_BYTES, plan.WIDE_ROW_BYTES // 4), 0, {"split": False}),
+        ((plan.CACHED_PIECE_BYTES // STRIP_BYTES + 1, plan.WIDE_ROW_BYTES // 4), 0, {"split": True}),
     ],
 )
 def test_layouts(checked, shape, axis, expected):
@@ -73,7 +84,7 @@ def test_a_few_tiny_slices_that_would_waste_lanes_are_gathered(checked):
         assert checked(normal(shape, np.float64), 1).layout == layout
 
 
-@pytest.mark.parametrize("n", [3, 130])
+@pytest.mark.parametrize("n", [3, plan.COPIED_ROWS])
 def test_every_count_of_columns_around_a_block(checked, n):
     widest = 2 * NATIVE * MOST_TILES
     for size in [*range(2 * NATIVE, 8 * NATIVE + 2), 255, 256, 257, widest - 1, widest, widest + 1]:
@@ -107,6 +118,16 @@ def test_every_count_of_layers_around_a_block(checked, columns):
     for layers in [*range(2, 2 * MOST_TILES + 3), 3000]:
         padded = normal((2, layers + 1, 7, columns))[:, 1:]
         assert checked(padded, 2, names=["softmax", "logsumexp"]).layout == "columns"
+
+
+@pytest.mark.parametrize(
+    ("shape", "layout"),
+    [((NATIVE - 1, 300), "rows"), ((70, 300), "crossed"), ((70, 9001), "crossed"), ((70, 21), "short")],
+)
+def test_a_bias_in_the_opposite_order(checked, shape, layout):
+    x, bias = normal(shape), normal(shape[::-1])
+    assert checked(x, names=["softmax"], bias=bias.T).layout == layout
+    assert checked(x.T.copy(), 0, names=["log_softmax"], bias=bias.T.copy().T).layout == "columns"
 
 
 def test_runs_of_excluded_entries_of_every_length(checked):

@@ -14,13 +14,17 @@ from idealmax.cpu.simd import (
     leaves,
     loop,
     mapped,
+    maximum,
     minimum,
     select,
     stack,
     when,
+    word,
 )
 from idealmax.cpu.simd.memory import LINE
 from idealmax.cpu.tasks import Share
+from idealmax.cpu.tiles.band import misalignment
+from idealmax.cpu.tiles.bands import BAND, Bands
 from idealmax.cpu.tiles.columns import Columns
 from idealmax.cpu.tiles.rows import Rows
 from idealmax.cpu.tiles.short import Short
@@ -28,7 +32,13 @@ from idealmax.cpu.tiles.tile import Block, Layers, Tile
 from idealmax.cpu.tiles.view import View
 from idealmax.cpu.variant import PIECE_STEP, ROW_WORDS, STACK_BYTES, STATE_BYTES, Geometry, Variant
 
-TILES: dict[str, type[Tile]] = {"rows": Rows, "short": Short, "columns": Columns}
+TILES: dict[str, type[Tile]] = {
+    "rows": Rows,
+    "short": Short,
+    "columns": Columns,
+    "bands": Bands,
+    "crossed": Short,
+}
 
 
 def work(variant: Variant, arguments: Value, counters: Value, thread: Value) -> None:
@@ -82,15 +92,25 @@ class _Job:
                 count, {v.operand.name: s for v, s in zip(self.views, self.layer[1:], strict=True)}
             )
             number = select(layered, 0, number)
-        first, stop = number * geometry.width, minimum((number + 1) * geometry.width, self.size)
-        if layers is not None:  # the last block needs a full tile, and takes it from the one before
-            latest = self.size - self.variant.lanes
-            first, stop = minimum(first, latest), select(stop < self.size, minimum(stop, latest), stop)
-        views = {
-            v.operand.name: v.moved(o + first * v.across) for v, o in zip(self.views, offsets, strict=True)
-        }
+        views = {v.operand.name: v.moved(offset) for v, offset in zip(self.views, offsets, strict=True)}
+        first, stop, skew = self._bounds(number, views.get("y", views["x"]))
+        views = {name: view.moved(first * view.across) for name, view in views.items()}
         places = self.scratch, self.scratch, lambda: self.block(index + 1)
-        return Block(self.variant, geometry, self.kernel, views, stop - first, *places, layers)
+        return Block(self.variant, geometry, self.kernel, views, stop - first, *places, layers, skew)
+
+    def _bounds(self, number: Value, guide: View) -> tuple[Value, Value, Value | int]:
+        """Where a block begins and ends among its neighbours, and its `skew`. Bands align to `guide`."""
+        layout, lanes, size, width = self.variant.layout, self.variant.lanes, self.size, self.geometry.width
+        first, stop = number * width, minimum((number + 1) * width, size)
+        if layout == "bands":
+            back = misalignment(guide, size, lanes, 0)
+            first, stop = maximum(first - back, 0), select(stop < size, stop - back, stop)
+        if layout in (
+            "columns",
+            "bands",
+        ):  # the last block needs a full tile, and takes it from the one before
+            first, stop = minimum(first, size - lanes), select(stop < size, minimum(stop, size - lanes), stop)
+        return first, stop, misalignment(guide, size, lanes, first) if layout == "bands" else 0
 
     def run_whole(self) -> None:
         geometry, kernel, batch = self.geometry, self.kernel, self.geometry.blocks_per_task
@@ -106,31 +126,70 @@ class _Job:
         """
         geometry = self.geometry
         team, merged = geometry.team == 1, Variable(constant(-1, "int64"))
-        tasks_per_block = select(team, geometry.parts, 1)
-        tasks = geometry.blocks * tasks_per_block
         totals = self.scratch + geometry.states_offset
         for phase in loop(0, 1 + geometry.team):
-            for task in self.share.claims(phase, tasks, wait=team & (phase == 0)):
-                index, first = task // tasks_per_block, task % tasks_per_block
+            for index, first in self._tasks(phase, team):
                 block, parts = self.block(index), (first, select(team, first + 1, geometry.parts))
                 shared = self.shared + index * geometry.parts * geometry.part_bytes
                 states = Pointer.at(select(team, shared, totals.address() + geometry.part_bytes))
                 with when(phase == 0):
                     store = self._reduce_parts(block, parts, states, totals)
-                with when(phase == geometry.team):
+                with when((phase == geometry.team) & ((first == 0) | ("y" in block.views))):
                     with when(index != merged.get()):
                         self._merge_parts(block, store)
                         merged.set(index)
                     self._finish_parts(block, parts, store)
 
-    def _pieces(self, part: Value) -> Iterator[tuple[Value | None, Value, Value]]:
-        """Loop over a part's pieces: whether they continue it, their start and their length."""
-        geometry, several = self.geometry, self.variant.layout != "rows"
+    def _tasks(self, phase: Value, team: Value) -> Iterator[tuple[Value, Value]]:
+        """Loop over this thread's tasks in a phase: a block's index, and the first of its parts to do."""
+        geometry, per_block = self.geometry, select(team, self.geometry.parts, 1)
+        tasks = geometry.blocks * per_block
+        if self.variant.layout != "bands":
+            for task in self.share.claims(phase, tasks, wait=team & (phase == 0)):
+                yield task // per_block, task % per_block
+            return
+        # Threads that wrote to the same rows would prefetch each other's lines. So tasks are numbered through
+        # a run of parts in every block, then through the next run: one for each thread, if parts allow.
+        run = per_block // minimum(per_block & -per_block, word(1) << geometry.threads.highest_bit())
+        for task in self._kept_tasks(phase, tasks, team):
+            yield task // run % geometry.blocks, task // run // geometry.blocks * run + task % run
+
+    def _kept_tasks(self, phase: Value, tasks: Value, team: Value) -> Iterator[Value]:
+        """For tasks too large to move between caches: a thread finishes those that it reduced, last first.
+
+        In the second phase it claims a thread's number, which is its own unless another has fallen behind.
+        """
+        reducing, owners = phase == 0, Pointer.at(self.shared + tasks * self.geometry.part_bytes)
+        for claim in self.share.claims(
+            phase, select(reducing, tasks, self.geometry.threads), team & reducing
+        ):
+            with when(team & reducing):
+                (owners + 8 * claim).store(self.share.thread)
+            for turn in loop(0, select(reducing, word(1), tasks)):
+                task, owned = select(reducing, claim, tasks - 1 - turn), Variable(reducing)
+                with when(~reducing):
+                    owned.set(owners.word(task) == claim)
+                with when(owned.get()):
+                    yield task
+
+    def _pieces(self, part: Value, joined: bool = False) -> Iterator[tuple[Value | None, Value, Value]]:
+        """Loop over a part's pieces, or all `joined`: whether they continue it, their start and length."""
+        geometry, layout = self.geometry, self.variant.layout
+        step = BAND if layout == "bands" else PIECE_STEP
+
+        def span(first: Value, stop: Value) -> tuple[Value, Value]:
+            start, end = ((piece * geometry.n // geometry.pieces) & -step for piece in (first, stop))
+            return start, select(stop == geometry.pieces, geometry.n, end) - start
+
+        if layout == "rows":
+            yield None, *span(part, part + 1)
+            return
         first, stop = ((part + k) * geometry.pieces // geometry.parts for k in (0, 1))
-        for piece in loop(first, stop) if several else [part]:
-            start, end = (((piece + k) * geometry.n // geometry.pieces) & -PIECE_STEP for k in (0, 1))
-            end = select(piece + 1 == geometry.pieces, geometry.n, end)
-            yield piece > first if several else None, start, end - start
+        if joined:
+            yield None, *span(first, stop)
+            return
+        for piece in loop(first, stop):
+            yield piece > first, *span(piece, piece + 1)
 
     def _with_stash(self, block: Block, states: Pointer, part: Value) -> Block:
         """A part's stash follows its state, where the thread that finishes it will find it."""
@@ -168,7 +227,7 @@ class _Job:
             return
         for turn in loop(*parts):
             part = parts[0] + parts[1] - 1 - turn  # the last one read is the likeliest to be cached still
-            for _, start, n in self._pieces(part):
+            for _, start, n in self._pieces(part, joined=self.variant.layout == "bands"):
                 for tile in self.tiles(self._with_stash(block, store.parts, part), start, n, True, True):
                     piece = store.load(tile, part) if self.variant.stashes else None
                     kernel.write(tile, kernel.theta(tile), store.load(tile, None), piece)
@@ -183,10 +242,11 @@ class _States:
 
     def _fields(self, tile: Tile, part: Value | None) -> Iterator[Pointer]:
         address = self.totals if part is None else self.parts + part * tile.block.geometry.part_bytes
-        address += tile.number * tile.block.variant.state_bytes
-        for value in leaves(self.example):
+        sizes = [v.itemsize * (1 if tile.block.variant.one_row else v.lanes) for v in leaves(self.example)]
+        address += tile.number * sum(sizes)
+        for size in sizes:
             yield address
-            address += value.itemsize * (1 if tile.block.variant.one_row else value.lanes)
+            address += size
 
     def save(self, tile: Tile, part: Value | None, state: Any) -> None:
         for address, value in zip(self._fields(tile, part), leaves(state), strict=True):

@@ -6,24 +6,24 @@ Pieces and parts shape a result's bits, so they never depend on that number.
 from __future__ import annotations
 
 from idealmax.cpu.dimensions import Dimension
-from idealmax.cpu.plan import COLUMN_PIECE, COLUMNS, ROW_PIECE, ROWS, SHORT, Plan
+from idealmax.cpu.plan import BANDS, COLUMN_PIECE, COLUMNS, ROW_PIECE, ROWS, SHORT, Plan, band_pieces
 from idealmax.cpu.simd import Pointer, Value, Variable, loop, maximum, minimum, select, when, word
 from idealmax.cpu.simd.memory import LINE
+from idealmax.cpu.tiles.bands import STRIP_BYTES
 from idealmax.cpu.tiles.panels import MOST_TILES
-from idealmax.cpu.variant import PIECE_STEP, ROW_WORDS, STACK_BYTES, STATE_BYTES, Geometry
+from idealmax.cpu.variant import CACHED_BYTES, PIECE_STEP, ROW_WORDS, STACK_BYTES, STATE_BYTES, Geometry
 
 TILE_BYTES = 16 * 1024
 """What a block should hold, for its passes to meet in the first-level cache. Rows bear twice this."""
 PANEL_BYTES = 128 * 1024
 """What a block of columns should hold, to stay in the second-level cache beside what is being fetched."""
-CACHED_BYTES = 8 * 2**20
-"""A larger array is taken to come from memory."""
 SHORTEST_RUN, RUN_BYTES = 128, 1024
 """What a block of columns reads in one place: at least, and where memory is to stream."""
 MOST_PIECES = 512
 """Of a row. Each has a stored state, so the pieces of a very long row grow instead."""
 MOST_PARTS = 64
-"""Of all blocks of columns together: enough to share among threads."""
+"""Of all blocks of columns together: enough to share among threads. Bands are wider, and have half as many.
+"""
 TASK_BYTES = 64 * 1024
 """A task is at least this much work, which makes claiming it cheap."""
 SCRATCH_BYTES = 6 * 2**20
@@ -46,7 +46,19 @@ def _pieces(plan: Plan) -> Value:
         pieces.set(minimum(2 * _ceil(plan.n, 2 * ROW_PIECE), MOST_PIECES))
     with when(split & (plan.choice.layout != ROWS)):
         pieces.set(_ceil(plan.n, minimum(maximum(ROW_PIECE // plan.across.size, 256), COLUMN_PIECE)))
+    with when(split & (plan.choice.layout == BANDS)):
+        pieces.set(band_pieces(plan))
     return pieces.get()
+
+
+def _strips(plan: Plan, pieces: Value, threads: Value) -> tuple[Value, Value]:
+    """For bands: the slices in a block, and its parts. A piece whose exponentials are stashed is a part."""
+    size, lanes = plan.across.size, plan.choice.lanes
+    matrices, strips = plan.outer.entries // size, _ceil(size * plan.traits.itemsize, STRIP_BYTES)
+    wanted = word(1) << maximum(MOST_PARTS // 2 // (matrices * strips), 1).highest_bit()
+    parts = select(plan.choice.stashes != 0, pieces, minimum(pieces, wanted))
+    strips = maximum(strips, _ceil(threads, matrices * parts))
+    return lanes * maximum(_ceil(size, strips * lanes), 2), parts
 
 
 def _widths(plan: Plan, slice_bytes: Value, one_row: Value, threads: Value) -> tuple[Value, Value]:
@@ -121,33 +133,47 @@ def lay_out(plan: Plan, room: Value, allowed: Value, table: Pointer) -> tuple[Va
     with when(split):
         length.set(plan.n // pieces + PIECE_STEP + 1)
     slice_bytes = traits.itemsize * length.get()
-    tile_width, width = _widths(plan, slice_bytes, one_row, allowed)
-    tiles = _ceil(minimum(width, plan.across.size), tile_width)
+    bands, parts, widths = choice.layout == BANDS, Variable(pieces), Variable((choice.lanes, choice.lanes))
+    with when(bands):
+        width, count = _strips(plan, pieces, allowed)
+        widths.set((choice.lanes, width))
+        parts.set(count)
+    with when(~bands):
+        widths.set(_widths(plan, slice_bytes, one_row, allowed))
+    tile_width, width = widths.get()
+    tiles = _ceil(minimum(width, plan.across.size), tile_width) + bands.to("int64")  # aligning may add one
     layers = _layers(plan, width, tiles, slice_bytes, allowed)
     blocks, rank = _describe_blocks(plan, table + 8 * len(Geometry._fields), width, layers)
-    tiles, parts = tiles * layers, Variable(pieces)
-    with when(split & ~rows):
+    tiles = tiles * layers
+    with when(split & ~rows & ~bands):
         parts.set(minimum(pieces, _ceil(MOST_PARTS, blocks)))
 
     # An odd count of lines spreads panels over cache sets.
     panel = select(rows, _lines(slice_bytes), _lines(slice_bytes * choice.lanes) | LINE)
     stash = select(rows & (choice.stashes != 0) & (choice.unit & traits.holders == 0), tile_width * panel, 0)
     part = select(split, _lines(tiles * STATE_BYTES * select(one_row, 1, choice.lanes)) + stash, 0)
-    panels, room = select(rows, select(split, 0, stash), tiles * traits.panels * panel), _lines(room)
-    shared, sharing = blocks * parts.get() * part, Variable((word(1), allowed < 0, blocks))
+    panels = select(rows, select(split, 0, stash), select(bands, 0, tiles * traits.panels * panel))
+    shared = blocks * parts.get() * (part + 8)  # each part's states, and the number of its thread
+    room, sharing = _lines(room), Variable((word(1), allowed < 0, blocks))
     with when(allowed > 1):
-        affordable = minimum(
-            SCRATCH_BYTES // (panels + (1 + parts.get()) * part + 1), ROOM_BYTES // (room + 1)
-        )
+        # Bands have wide blocks, whose states are packed and leave most of a part's bytes untouched.
+        states = select(bands, 1, 1 + parts.get()) * part
+        affordable = minimum(SCRATCH_BYTES // (panels + states + 1), ROOM_BYTES // (room + 1))
         threads = maximum(minimum(minimum(allowed, blocks * parts.get()), affordable), 1)
-        uneven = (parts.get() > 1) & (blocks < 4 * threads) & (blocks % threads != 0)
+        units = select(bands, plan.outer.entries // plan.across.size, blocks)  # which threads may keep apart
+        uneven = (parts.get() > 1) & (units < 4 * threads) & (units % threads != 0)
+        team = uneven & (shared <= select(bands, word(4 * SCRATCH_BYTES), SCRATCH_BYTES // 4))
         batch = maximum(minimum(TASK_BYTES * blocks // plan.bytes, blocks // (8 * threads)), 1)
-        sharing.set((threads, uneven & (shared <= SCRATCH_BYTES // 4), select(threads > 1, batch, blocks)))
+        sharing.set((threads, team, select(threads > 1, batch, blocks)))
     threads, team, batch = sharing.get()
     scratch = panels + room + part * select(team, 1, 1 + parts.get())
+    # A processor that sees panels filled in turn prefetches past the last. It should find an unused gap
+    # there, and not take the next thread's panels from it.
+    scratch += select((threads > 1) & (scratch > STACK_BYTES), panels, 0)
 
     division = (
         plan.n,
+        plan.outer.entries * plan.n,
         width,
         layers,
         tile_width,

@@ -35,7 +35,8 @@ class Kernel:
     roles: ClassVar[dict[str, Role]] = {}
     """The operands that are not read entry by entry, beside those in `ROLES`."""
     splits: ClassVar[bool] = True
-    """Whether `merge` exists."""
+    """Whether `merge` exists. Unless `longest_panel` is set, columns may then come as `Bands`. Those have no
+    scan and no spare panel, and a pass in a loop or branch cannot store."""
     stashes: ClassVar[bool] = False
     """Whether the passes would like a place to keep a value per entry."""
     in_float64: ClassVar[bool] = False

@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 from idealmax.cpu.dimensions import Dimension, Dimensions
 from idealmax.cpu.simd import Value, Variable, loop, maximum, minimum, select, target, when, word
+from idealmax.cpu.tiles.bands import STRIP_BYTES
 from idealmax.cpu.tiles.tile import UNROLL
-from idealmax.cpu.variant import LAYOUTS, Choice, Traits
+from idealmax.cpu.variant import CACHED_BYTES, LAYOUTS, Choice, Traits
 
 SHORT_VECTORS = 8
 """Slices of up to this many vectors are transposed; longer ones are faster walked as they lie."""
@@ -23,7 +24,23 @@ COLUMN_PIECE = 4096
 LONGEST_STASH = 2**18
 """The most exponentials that a row keeps in scratch, where its output cannot hold them."""
 
-ROWS, SHORT, COLUMNS = map(LAYOUTS.index, ("rows", "short", "columns"))
+COPIED_ROWS, COPIED_BYTES = 16, 16 * 1024
+"""Columns no longer than the first, or no larger together than the second, are faster in panels than bands.
+"""
+FETCHED_COPIED_ROWS = 64
+"""The first of those, if the input and the output do not fit the cache together."""
+CACHED_PIECE_BYTES, FETCHED_PIECE_BYTES = 2**20, 2**18
+"""What a piece of bands holds. From memory, it shares the second-level cache with the one being fetched."""
+STASHED_BYTES = 2 * 2**20 if target.TARGET.vector_bytes < 64 else 0
+"""Beyond the cache, a split matrix up to this size keeps its exponentials. AVX-512 makes them again faster.
+"""
+HALVED_ROWS, HALVED_BYTES = 64, 2**17
+"""From this length and size on, a lone matrix is split, so that two threads need not write to the same rows.
+"""
+WIDE_ROW_BYTES = 16 * 1024
+"""Threads can share rows as long as this without prefetching much of each other's."""
+
+ROWS, SHORT, COLUMNS, BANDS, CROSSED = map(LAYOUTS.index, ("rows", "short", "columns", "bands", "crossed"))
 
 
 class Plan(NamedTuple):
@@ -54,7 +71,7 @@ def make_plan(traits: Traits[Value], itemsizes: Value, outer: Dimensions, along:
     """`itemsizes` has a lane for each operand."""
     n, wide = along.entries, traits.itemsize == 8
     native = select(wide, word(target.TARGET.vector_bytes // 8), target.TARGET.vector_bytes // 4)
-    layout, place = _layout(traits, outer, along, native)
+    layout, place = _layout(traits, itemsizes, outer, along, native)
     across, rows = outer.items[place], layout == ROWS
     lanes = _lanes(traits, layout, across.size, n, native)
     group = select(lanes >= native, select(wide, word(2), 4), (UNROLL * native) >> lanes.highest_bit())
@@ -75,11 +92,48 @@ def make_plan(traits: Traits[Value], itemsizes: Value, outer: Dimensions, along:
     has_place = select(rows, (n <= LONGEST_STASH) | (unit & traits.holders != 0), ~split)
     stashes, depth = traits.stashes & has_place.to("int64"), select(nested.get() != 0, along.rank, 1)
     choice = Choice(layout, lanes, group, split.to("int64"), stashes, depth, unit, zero, nested.get())
-    return Plan(traits, choice, outer, along, place)
+    return _in_bands(Plan(traits, choice, outer, along, place), native)
+
+
+def _in_bands(plan: Plan, native: Value) -> Plan:
+    """Columns need no copy if the kernel makes a few plain passes, and all of its loads are whole vectors."""
+    traits, choice, size, chosen = plan.traits, plan.choice, plan.across.size, Variable(plan.choice)
+    plain = (traits.splits != 0) & (traits.longest_panel > 2**62) & (traits.one_row == 0)
+    gathered = (traits.reads | traits.writes) & (choice.nested | ~(choice.unit | choice.zero))
+    fetched = (traits.writes != 0) & (2 * plan.bytes > CACHED_BYTES)
+    copied_rows = select(fetched, word(FETCHED_COPIED_ROWS), COPIED_ROWS)
+    large = (size >= native) & (plan.n > copied_rows) & (plan.n * size * traits.itemsize > COPIED_BYTES)
+    with when((choice.layout == COLUMNS) & plain & (gathered == 0) & large):
+        # Two registers of slices, unless a narrow array would leave one of its last two idle.
+        paired = (size >= 8 * native) | (size >= 2 * native) & (-size & native == 0)
+        split = band_pieces(plan) > 1
+        cached = (plan.bytes <= CACHED_BYTES) | (plan.n * size * traits.itemsize <= STASHED_BYTES)
+        stashes = (choice.unit & traits.holders != 0) & (~split | cached)
+        lanes, flags = (
+            select(paired, 2 * native, native),
+            (split.to("int64"), traits.stashes & stashes.to("int64")),
+        )
+        chosen.set(Choice(word(BANDS), lanes, word(1), *flags, *choice[5:]))
+    return plan._replace(choice=chosen.get())
+
+
+def band_pieces(plan: Plan) -> Value:
+    """Into how many pieces bands split a column: 1, or an even number.
+
+    Kernels of several streams, such as KL's, count on whole slices up to `COLUMN_PIECE`.
+    """
+    n, size = plan.n, plan.across.size
+    row_bytes = size * plan.traits.itemsize
+    piece_bytes = select(plan.bytes > CACHED_BYTES, word(FETCHED_PIECE_BYTES), CACHED_PIECE_BYTES)
+    rows = minimum(piece_bytes // minimum(row_bytes, STRIP_BYTES), COLUMN_PIECE)
+    alone = (plan.outer.entries < 4 * size) & (row_bytes < WIDE_ROW_BYTES)
+    halved = alone & (n >= HALVED_ROWS) & (n * row_bytes >= HALVED_BYTES)
+    split = (n > COLUMN_PIECE) | (plan.traits.panels == 1) & ((n > rows) | halved)
+    return select(split, 2 * ((n + 2 * rows - 1) // (2 * rows)), 1)
 
 
 def _layout(
-    traits: Traits[Value], outer: Dimensions, along: Dimensions, native: Value
+    traits: Traits[Value], itemsizes: Value, outer: Dimensions, along: Dimensions, native: Value
 ) -> tuple[Value, Value]:
     """The layout, and the outer dimension that its tiles run across."""
     n, (size, strides), last = along.entries, outer.innermost, outer.rank - 1
@@ -87,6 +141,15 @@ def _layout(
     interleaved = (size > 1) & (step > 0) & (step < abs(along.innermost.strides.lane(0)))
     in_panels = n <= traits.longest_panel
     chosen = Variable((select(in_panels & interleaved, word(COLUMNS), ROWS), last))
+    # Where x's rows are the columns of another operand, panels can load both in runs. Rows would gather one.
+    steps = along.innermost.strides
+    crossing = ((steps != itemsizes) & (steps != 0)).flags() & traits.reads
+    affordable = in_panels & ((traits.splits != 0) | (n <= COLUMN_PIECE))
+    with when(affordable & (crossing != 0) & (steps.lane(0) == itemsizes.lane(0))):
+        for place in loop(0, outer.rank):
+            other = outer.items[place]
+            with when((other.size >= native) & ((other.strides == itemsizes).flags() & crossing != 0)):
+                chosen.set((word(CROSSED), place))
     with when(in_panels & (n <= SHORT_VECTORS * native)):
         widest = Variable(word(0))
         for place in loop(1, outer.rank):

@@ -6,8 +6,9 @@ from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 from idealmax.cpu.simd import Format
 
-Layout = Literal["rows", "short", "columns"]
-"""Vectors run along a slice (rows), or hold one per lane: transposed (short) or as stored (columns)."""
+Layout = Literal["rows", "short", "columns", "bands", "crossed"]
+"""Vectors run along a slice (rows), or hold one per lane: in a copy that is transposed (short, crossed) or as
+stored (columns), or in the caller's memory (bands)."""
 
 Role = Literal["read", "write", "slice", "scalar"]
 """Entries are read or written in passes. Per-slice values are taken and put by position."""
@@ -24,9 +25,12 @@ STATE_BYTES = 128
 PIECE_STEP = 64
 """Pieces begin at multiples of this, so that no two threads write to one cache line of an aligned row."""
 
+CACHED_BYTES = 24 * 2**20
+"""A larger array is taken to come from memory, and a larger output not to stay in any cache."""
+
 MOST_AXES, MOST_OPERANDS = 64, 16
 ROW_WORDS = MOST_OPERANDS + 2
-LAYOUTS: tuple[Layout, ...] = ("rows", "short", "columns")
+LAYOUTS: tuple[Layout, ...] = ("rows", "short", "columns", "bands", "crossed")
 
 
 class Operand(NamedTuple):
@@ -122,6 +126,8 @@ class Geometry(NamedTuple, Generic[N]):
     """
 
     n: N
+    entries: N
+    """Of all slices together."""
     width: N
     """Slices in a block, or in each of its layers."""
     layers: N

@@ -59,7 +59,7 @@ class Columns(Panels):
             view.at(0, p).store(part)
         if self.block.variant.split:  # the last pass is a piece's only one, so it has to do the prefetching
             for each in self.views.values():
-                ahead = self.start + position + (self.n if each.operand.role == "read" else _WRITES_AHEAD)
+                ahead = position + (self.n if each.operand.role == "read" else _WRITES_AHEAD)
                 for step in self._steps(each, self.block.variant.group):
                     self._ask(each, each.at(0, ahead + step))
 

@@ -19,6 +19,7 @@ from idealmax.cpu.simd import (
     Value,
     Variable,
     concat,
+    constant,
     earlier,
     here,
     iota,
@@ -29,6 +30,8 @@ from idealmax.cpu.simd import (
     precedes,
     select,
     target,
+    when,
+    word,
 )
 from idealmax.cpu.tiles.tile import UNROLL, Block, Cursor, Tile, accumulate, tidily
 from idealmax.cpu.tiles.view import View, scatter
@@ -67,7 +70,7 @@ class Panels(Tile):
             yield worked
         if writes and "y" in block.views:
             step, mark = worked.last_pass or (lambda at: at("y"), None)
-            carried = _Carried(before, mark, worked.number)
+            carried = Carried(before, mark, worked.number, MOST_TILES)
             for tile, position in cls._groups(block, start, n):
                 stride = min(group, max(1, UNROLL * tile.native // tile.lanes))
                 cursors = (
@@ -110,7 +113,7 @@ class Panels(Tile):
         raise NotImplementedError
 
     def _load(self, view: View, position: Value) -> Value:
-        """A group of positions of an operand with unit access."""
+        """A group of positions of an operand with unit access, counted from the slice's beginning."""
         raise NotImplementedError
 
     def _store(self, view: View, position: Value, raw: Value) -> None:
@@ -125,23 +128,42 @@ class Panels(Tile):
         return target.TARGET.vector_bytes // self.zero.itemsize
 
     def _positions(self, first: Value) -> list[Value]:
-        return [self.start + first + step for step in range(self.block.variant.group)]
+        return [first + step for step in range(self.block.variant.group)]
 
     def _everywhere(self, view: View, first: Value) -> list[Pointer]:
         return [view.at(slice_, position) for position in self._positions(first) for slice_ in self.slices()]
 
     def fetch(self, first: Value, name: str, dtype: str) -> Value:
-        view = self.views[name]
+        view, first = self.views[name], self.start + first
         decode = view.operand.format.decode
         if view.operand.access == "zero":
             return concat(
                 [decode(view.load(view.at(0, p)), dtype).widen(self.lanes) for p in self._positions(first)]
             )
-        unit = view.operand.access == "unit"
-        return decode(self._load(view, first) if unit else view.gather(self._everywhere(view, first)), dtype)
+        if view.operand.access == "unit":
+            return decode(self._load(view, first), dtype)
+        return decode(self._gather(view, first), dtype)
+
+    def _gather(self, view: View, first: Value) -> Value:
+        """An operand in the opposite order to x's has runs too, the other way, and those are loaded whole."""
+        if view.operand.nested or view.operand.role != "read":
+            return view.gather(self._everywhere(view, first))
+        group, lanes, size = self.block.variant.group, self.lanes, view.operand.format.itemsize
+        raw = Variable(constant(0, view.operand.format.raw, group * lanes))
+        if self.block.variant.layout == "columns":
+            with when(crosses := word(size) == view.along[0][1]):
+                origin = view.at(0, first).pinned()
+                runs = concat([view.load(origin + slice_ * view.across, group) for slice_ in self.slices()])
+                raw.set(runs.shuffle(lane * group + step for step in range(group) for lane in range(lanes)))
+        else:
+            with when(crosses := (word(size) == view.across) & (self.count == lanes)):
+                raw.set(concat([view.load(view.at(0, p), lanes) for p in self._positions(first)]))
+        with when(~crosses):
+            raw.set(view.gather(self._everywhere(view, first)))
+        return raw.get()
 
     def deliver(self, first: Value, entries: Value) -> None:
-        view = self.views["y"]
+        view, first = self.views["y"], self.start + first
         raw = view.operand.format.encode(entries)
         if view.operand.access == "unit":
             self._store(view, first, raw)
@@ -213,25 +235,25 @@ class _Cursor(Cursor):
         self.tile.prefetch(self.first, self.lanes)
 
 
-class _Carried:
-    """Carries values from `mark` in the loop over tiles, which began after `before`, to the last pass."""
+class Carried:
+    """Carries values from `mark` in the loop over tiles, which began after `before`, to a later pass."""
 
-    def __init__(self, before: Any, mark: Any, number: Value) -> None:
-        self.before, self.mark, self.number = before, mark, number
+    def __init__(self, before: Any, mark: Any, number: Value, most: int) -> None:
+        self.before, self.mark, self.number, self.most = before, mark, number, most
         self.known: dict[int, StackArray[Value]] = {}
 
     def take(self, value: Value, number: Value) -> Value:
         if precedes(value, self.before):
             return value
         if id(value.node) not in self.known:
-            self.known[id(value.node)] = StackArray(value, MOST_TILES)
+            self.known[id(value.node)] = StackArray(value, self.most)
             with earlier(self.mark):
                 self.known[id(value.node)][self.number] = value
         return self.known[id(value.node)][number]
 
 
 class _LateCursor(_Cursor):
-    def __init__(self, tile: Panels, first: Value, lanes: int, carried: _Carried) -> None:
+    def __init__(self, tile: Panels, first: Value, lanes: int, carried: Carried) -> None:
         super().__init__(tile, first, lanes)
         self.carried = carried
 

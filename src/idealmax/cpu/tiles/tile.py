@@ -61,11 +61,13 @@ class Block(NamedTuple):
     following: Callable[[], Block] | None = None
     """Finds the block that this thread is likely to take next."""
     layers: Layers | None = None
+    skew: Value | int = 0
+    """Slices by which the tiles after the first are moved back, so that they begin cache lines."""
 
     @property
     def tiles(self) -> Value:
         """How many panels' worth of slices a layer has."""
-        return (self.size + self.variant.lanes - 1) // self.variant.lanes
+        return (self.size + self.skew + self.variant.lanes - 1) // self.variant.lanes
 
     @property
     def room(self) -> Pointer:
