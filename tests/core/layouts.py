@@ -37,7 +37,7 @@ LAYOUTS = (
     Layout("short rows", 11, 301, -1),
     Layout("rows", 333, 21, -1),
     Layout("long rows", 40_003, 3, -1),
-    Layout("columns", 23, 183, 0),  # enough for bands; fewer go to panels
+    Layout("columns", 27, 157, 0),  # enough for bands; fewer go to panels
     Layout("long columns", 40_003, 3, 0),
 )
 

@@ -24,7 +24,7 @@ COLUMN_PIECE = 4096
 LONGEST_STASH = 2**18
 """The most exponentials that a row keeps in scratch, where its output cannot hold them."""
 
-COPIED_ROWS, COPIED_BYTES = 16, 16 * 1024
+COPIED_ROWS, COPIED_BYTES = 24, 16 * 1024
 """Columns no longer than the first, or no larger together than the second, are faster in panels than bands.
 """
 FETCHED_COPIED_ROWS = 64
