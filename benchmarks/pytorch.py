@@ -1,5 +1,7 @@
 """CPU tensors, beside PyTorch's own functions or the shortest way to write each in its operations.
 
+"main" is the core, `top_k` and `cross_entropy` from 8 x 10 to 32 x 128,256, without and with the backward pass:
+in a loop, and right after the matrix product that makes the logits, which is not timed. It runs by default.
 "train" is forward plus backward, on 100,000 entries and more. "forward" and "both" run every function on a
 small and a large tensor, without and with its backward pass; their last column is our call on a NumPy array.
 """
@@ -14,6 +16,10 @@ import idealmax
 from benchmarks import harness, report
 from benchmarks.logits import logits
 
+MAIN = ("softmax", "log_softmax", "logsumexp", "top_k", "cross_entropy")
+MAIN_SHAPES = ((8, 10), (32, 128), (256, 1000), (100_000, 10), (24, 49_152), (32, 128_256))
+WIDTH = 16
+"""Of the product. It need only set PyTorch's threads going, and leave the logits in their caches."""
 TRAINED = ("softmax", "log_softmax", "logsumexp", "cross_entropy")
 TRAINING_SHAPES = (
     ((100, 1000), "float32", -1),
@@ -98,8 +104,29 @@ def make(name, shape, dtype, axis, backward, beside_numpy):
     return harness.Race(ours, {"torch": peer}, yardsticks, np.asarray if compared else None)
 
 
+def make_main(name, shape, backward, after_product):
+    generator = torch.Generator().manual_seed(0)
+    h, w = (torch.randn(size, generator=generator) for size in ((shape[0], WIDTH), (WIDTH, shape[1])))
+    x = (h @ w).requires_grad_(backward)
+    own = functions(x, -1)[name][0]
+    function, memory = getattr(idealmax, name), x.detach()
+    if name == "cross_entropy":
+        calls = [partial(loss, x, *own) for loss in (function, F.cross_entropy)]
+    elif name == "top_k":
+        calls = [lambda: function(x, *own)[0], lambda: x.softmax(-1).topk(*own)[0]]
+    else:
+        calls = [partial(call, x, -1) for call in (function, getattr(torch, name))]
+    if backward:
+        dy = torch.rand_like(calls[0]())
+        calls = [lambda f=f: torch.autograd.grad(f(), x, dy)[0] for f in calls]
+    race = harness.Race(calls[0], {"torch": calls[1]}, {})
+    return race._replace(before=partial(torch.mm, h, w, out=memory)) if after_product else race
+
+
 def main():
-    arguments = report.parser(__doc__).parse_args()
+    parser = report.parser(__doc__)
+    parser.set_defaults(filter="main")
+    arguments = parser.parse_args()
     cases = {
         f"train {name} {'x'.join(map(str, shape))} {dtype} axis {axis}": (
             name,
@@ -120,6 +147,15 @@ def main():
         if (kind, name) != ("both", "sample")
     }
     cases = {name: partial(make, *case) for name, case in (every | cases).items()}
+    cases |= {
+        f"main {when} {kind} {name} {shape[0]}x{shape[1]}": partial(
+            make_main, name, shape, kind == "backward", when == "product"
+        )
+        for when in ("loop", "product")
+        for kind in ("alone", "backward")
+        for name in MAIN
+        for shape in MAIN_SHAPES
+    }
     harness.require_agreement(harness.run(cases, arguments, seconds=0.04))
 
 

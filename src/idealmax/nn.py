@@ -18,21 +18,21 @@ def _axis(dim: int | None, x: Tensor) -> int:
 
 
 class Softmax(torch.nn.Softmax):
-    """`idealmax.softmax` along `dim`.
+    """`idealmax.softmax` along `dim`. The result is contiguous, as PyTorch's is.
 
     >>> Softmax(dim=-1)(torch.tensor([-3.0, float("inf"), 4.0]))
     tensor([0., 1., 0.])
     """
 
     def forward(self, input: Tensor) -> Tensor:
-        return softmax(input, _axis(self.dim, input))
+        return softmax(input.contiguous(), _axis(self.dim, input)).contiguous()
 
 
 class LogSoftmax(torch.nn.LogSoftmax):
     """`idealmax.log_softmax` along `dim`."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return log_softmax(input, _axis(self.dim, input))
+        return log_softmax(input.contiguous(), _axis(self.dim, input)).contiguous()
 
 
 class CrossEntropyLoss(torch.nn.CrossEntropyLoss):
@@ -53,4 +53,4 @@ class CrossEntropyLoss(torch.nn.CrossEntropyLoss):
             ignore_index=self.ignore_index,
             label_smoothing=self.label_smoothing,
             reduction=self.reduction,
-        )
+        ).contiguous()

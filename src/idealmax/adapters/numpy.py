@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from numbers import Real
+from types import MethodType
 from typing import Any
 
 import numpy as np
@@ -28,20 +29,26 @@ from idealmax.core.scores import (
     refuse_mask,
 )
 from idealmax.core.settings import COMPILES
+from idealmax.cpu.guest import Guest
 
 
-class _Bindings(dict[Op, Callable[..., Any]]):
-    """For each op, the compiled code that checks, allocates and launches a call on plain arrays.
+class Bindings(dict[Op, Callable[..., Any]]):
+    """For each op, the compiled code that checks, allocates and launches a call on plain arrays or tensors.
 
     It gives None for a call that needs converting or is wrong in any way, which Python must then check.
     """
 
+    def __init__(self, guest: Guest | None = None) -> None:
+        self.guest = guest
+
     def __missing__(self, op: Op) -> Callable[..., Any]:
         make = getattr(_kernels().get(op.name), "binding", None)
+        if make and self.guest:  # a binding with Python around it knows only NumPy
+            make = partial(make, guest=self.guest) if type(make) is MethodType else None
         return self.setdefault(op, make(_first_of_its_types) if make else lambda *_: None)
 
 
-BINDINGS = _Bindings()
+BINDINGS = Bindings()
 
 
 @cache

@@ -46,7 +46,7 @@ COUNT = array("q", [_default()])
 """One int64, which compiled code may read too."""
 
 CAP: ContextVar[int] = ContextVar("idealmax_thread_cap", default=2**31)
-"""The calling thread's own limit. `at_most` sets it; a path that counts nanoseconds may do so itself."""
+"""The calling thread's own limit. `at_most` sets it."""
 
 
 def get_num_threads() -> int:

@@ -2,6 +2,9 @@
 
 A caller posts its job in the pool's one slot, with a number of vacancies, and starts on it at once. Workers
 that come in time fill the vacancies. The caller waits only for those. If the slot is taken, it works alone.
+
+A call on tensors runs on PyTorch's OpenMP team instead. That team spins between PyTorch's operations, on the
+cores that the pool's workers would need.
 """
 
 from __future__ import annotations
@@ -40,6 +43,7 @@ IDLE_SPINS = 8000
 # Offsets in the pool. Idle workers poll its first line.
 _VACANCIES, _JOB, _ARGUMENTS, _COUNTERS, _PATIENCE = range(0, 40, 8)
 _TAKEN, _STARTED, _LAST_END = LINE, LINE + 8, LINE + 16
+_PARALLEL, _THREAD_NUMBER = LINE + 24, LINE + 32
 _FINISHED, _WORKERS = 2 * LINE, 3 * LINE
 # Each worker has a line: whether it sleeps, and the lock on which it does.
 _ASLEEP, _LOCK = 0, 8
@@ -54,6 +58,12 @@ def reset() -> None:
     """For a forked child, which has none of the workers."""
     for offset in loop(0, _BYTES, 8):
         (_pool() + offset).store(word(0))
+
+
+def find_team(parallel: Value, thread_number: Value) -> None:
+    """Note the addresses of `GOMP_parallel` and `omp_get_thread_num`, which serve calls `on_team`."""
+    (_pool() + _PARALLEL).store(parallel)
+    (_pool() + _THREAD_NUMBER).store(thread_number)
 
 
 def _now() -> Value:
@@ -77,13 +87,32 @@ def useful_threads(size: Value, hot: Value) -> Value:
     return maximum(select(hot, size // THREAD_BYTES, cold), 1)
 
 
-def run(job: Pointer, arguments: Pointer, threads: Value, hot: Value) -> None:
+def run(job: Pointer, arguments: Pointer, threads: Value, hot: Value, on_team: Value | bool = False) -> None:
     """Call `job(arguments, counters, thread)` on this thread, and on the workers that come in time."""
-    pool, counters = _pool(), stack((1 + MOST_THREADS) * LINE)
+    counters = stack((1 + MOST_THREADS) * LINE)
     counters.store(threads)
     for thread in loop(1, 1 + threads):
         (counters + thread * LINE).store(word(0).widen(4))
-    leading = Variable(threads < 0)
+    on_team = (threads > 1) & on_team
+    with when(on_team):
+        call = stack(24)
+        for place, pointer in enumerate((job, arguments, counters)):
+            (call + 8 * place).store(pointer.address())
+        # The whole team, as in PyTorch's own loops: GNU's runtime would end the threads that we left out.
+        Pointer.at((_pool() + _PARALLEL).word(0)).call(routine("member", 1, _as_member), call, 0, 0)
+    with when(~on_team):
+        _run_on_pool(job, arguments, counters, threads, hot)
+
+
+def _as_member(call: Value) -> None:
+    job, arguments, counters = map(Pointer.at(call).word, range(3))
+    thread = Pointer.at((_pool() + _THREAD_NUMBER).word(0)).call().to("int32").to("int64")
+    with when(thread < Pointer.at(counters).word(0)), ieee_modes():
+        Pointer.at(job).call(arguments, counters, thread)
+
+
+def _run_on_pool(job: Pointer, arguments: Pointer, counters: Pointer, threads: Value, hot: Value) -> None:
+    pool, leading = _pool(), Variable(threads < 0)
     with when(threads > 1):
         leading.set((pool + _TAKEN).compare_exchange(0, 1))
     with when(leading.get()):

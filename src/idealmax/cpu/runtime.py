@@ -12,23 +12,32 @@ from numpy._core._multiarray_umath import _ARRAY_API  # type: ignore[import-not-
 from numpy.typing import NDArray
 
 from idealmax.core.loading import busy
-from idealmax.core.thread_count import allowed_threads
 from idealmax.cpu import entry, pool
 from idealmax.cpu.binding.function import binding
-from idealmax.cpu.binding.recipe import MOST_ARGUMENTS, Context, Recipe
+from idealmax.cpu.binding.recipe import MOST_ARGUMENTS, Context, Recipe, Torch
 from idealmax.cpu.compiler import addresses_of
+from idealmax.cpu.guest import Guest, threads
 
 Words = NDArray[np.int64]
 
 _METH_FASTCALL = 0x80
-_binding, _push, _reset, RUN = addresses_of(
-    "runtime", (3, binding), (2, entry.push), (0, pool.reset), (entry.ARITY, entry.exported)
+_binding, _push, _reset, _find_team, RUN = addresses_of(
+    "runtime",
+    (3, binding),
+    (2, entry.push),
+    (0, pool.reset),
+    (2, pool.find_team),
+    (entry.ARITY, entry.exported),
 )
 _kept: list[Any] = []
 """All whose addresses compiled code holds."""
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=ctypes.CFUNCTYPE(None)(_reset))
+
+
+find_team = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(_find_team)
+"""See `pool.find_team`."""
 
 
 def _python_api(name: str, result: Any, *arguments: Any) -> Callable[..., Any]:
@@ -74,11 +83,16 @@ _new_function = _python_api(
 )
 
 
-def new_binding(learn: Callable[..., None]) -> tuple[Callable[..., Any], Words]:
-    """A binding function, and the head of its list of recipes.
+def new_binding(learn: Callable[..., None], guest: Guest | None = None) -> tuple[Callable[..., Any], Words]:
+    """A binding function, and the head of its list of recipes. With a `guest`, it takes tensors.
 
     For arguments that it has no recipe for, it calls `learn(address of their key, *arguments)`.
     """
-    types = map(id, (int, float, np.float64, tuple, str, bool, type))
-    context = words(Context(0, address(learn), id(allowed_threads), _NUMPY, id(None), *types))
+    torch = words([address(guest.objects[name]) for name in Torch._fields]).ctypes.data if guest else 0
+    objects = map(
+        address, (None, int, float, np.dtype(np.float32), np.dtype(np.float64), tuple, str, bool, type)
+    )
+    context = words(
+        Context(0, address(learn), id(guest.threads if guest else threads), _NUMPY, torch, *objects)
+    )
     return _new_function(_METHOD.ctypes.data, context, None), context

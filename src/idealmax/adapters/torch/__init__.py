@@ -7,12 +7,12 @@ from typing import Any
 
 import torch
 from torch import Tensor, is_grad_enabled
-from torch._C import _is_any_autocast_enabled
 from torch.compiler import is_dynamo_compiling
 
 from idealmax.adapters.torch import device, host
 from idealmax.adapters.torch.autograd import needs_operator, run
 from idealmax.adapters.torch.operators import result_type
+from idealmax.adapters.torch.private import SEES_WATCHERS, may_autocast
 from idealmax.adapters.torch.tensors import other_device, tensors_among, widest
 from idealmax.core import arguments as checks
 from idealmax.core.axes import reduced_axes
@@ -25,7 +25,7 @@ _HALVES = {torch.float16, torch.bfloat16}
 def apply(op: Op, arguments: Arguments, out: Any = None) -> Any:
     if out is not None:
         return _into(op, arguments, out)
-    if _is_any_autocast_enabled():
+    if may_autocast():
         arguments = _autocast(op, arguments)
     if op.random:
         arguments = (*arguments[:-1], _random_numbers(op, arguments))
@@ -49,7 +49,7 @@ def _autocast(op: Op, arguments: Arguments) -> Arguments:
     x = arguments[X]
     if x.dtype not in _HALVES or x.is_meta or op.name.startswith("grad_"):
         return arguments
-    enabled = _is_any_autocast_enabled() and torch.is_autocast_enabled(x.device.type)
+    enabled = may_autocast() and torch.is_autocast_enabled(x.device.type)
     return _with_dtype(arguments, torch.float32) if enabled else arguments
 
 
@@ -57,13 +57,16 @@ def _random_numbers(op: Op, arguments: Arguments) -> Any:
     """What takes the place of `rng`. Without one of NumPy's generators or seeds, they are PyTorch's."""
     x, rng, by_operator = arguments[X], arguments[-1], needs_operator(*arguments)
     if rng is not None and not isinstance(rng, torch.Generator):
-        if by_operator:
+        if not by_operator:
+            return rng
+        if SEES_WATCHERS or is_dynamo_compiling():
             given = type(rng).__name__  # not every version of the compiler can trace a repr
             raise TypeError(f"rng must be None or a torch.Generator under torch.compile or vmap, not {given}")
-        return rng
-    draw = partial(
-        torch.rand, dtype=widest(x), device=x.device, **({} if rng is None else {"generator": rng})
-    )
+        draw = partial(device.Tensors().uniforms, rng, like=x)
+    else:
+        draw = partial(
+            torch.rand, dtype=widest(x), device=x.device, **({} if rng is None else {"generator": rng})
+        )
     if not by_operator:
         return draw
     axes, draws = reduced_axes(arguments[AXIS], x.ndim), op.results(*arguments[OWN:])[0].length
@@ -80,7 +83,9 @@ def _into(op: Op, arguments: Arguments, out: Any) -> Any:
         raise RuntimeError("out cannot carry a gradient; leave it out, or call under torch.no_grad()")
     if any(stride == 0 and length > 1 for stride, length in zip(out.stride(), out.shape, strict=True)):
         raise ValueError("out is expanded, so that its entries share memory; pass out.clone()")
-    if not needs_operator(out, *arguments) and x.is_cpu:
+    if not needs_operator(out, *arguments) and x.is_cpu and not out.is_neg():
+        if out.is_inference() and not torch.is_inference_mode_enabled():
+            raise RuntimeError("out is an inference tensor, which may change only in inference mode")
         y, *others = unpacked(host.compute(op, arguments, tensors_among(arguments), out))
         torch.autograd.graph.increment_version(out)
     else:

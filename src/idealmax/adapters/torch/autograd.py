@@ -11,19 +11,24 @@ from typing import Any
 
 import torch
 from torch import Tensor, is_grad_enabled
-from torch._C import _are_functorch_transforms_active, _is_tracing, _len_torch_dispatch_stack
-from torch._C._functorch import TransformType, get_interpreter_stack, is_legacy_batchedtensor
-from torch.autograd import Function, forward_ad
+from torch.autograd import Function
 from torch.compiler import is_dynamo_compiling
 
 from idealmax.adapters.torch import device, host, operators
 from idealmax.adapters.torch.gradients import by_derivative, by_kernels, kernels_give
+from idealmax.adapters.torch.private import (
+    dispatch_modes,
+    forward_ad,
+    forward_transforms,
+    is_tracing,
+    may_be_batched,
+    may_transform,
+)
 from idealmax.adapters.torch.snapshot import snapshot
-from idealmax.adapters.torch.tensors import CONSTANTS, tensors_among, type_name
+from idealmax.adapters.torch.tensors import CONSTANTS, ORDINARY, tensors_among, type_name
 from idealmax.core.op import AXIS, BIAS, DTYPE, OPS, OWN, TEMPERATURE, THETA, Arguments, Op, Rule, X, unpacked
 from idealmax.core.scores import Scores
 
-_ORDINARY = {Tensor, torch.nn.Parameter}
 _ONLY_X = [X]
 _NONES = (None,) * 16
 _SCORE_PLACES = frozenset((THETA, TEMPERATURE, BIAS))
@@ -33,7 +38,7 @@ def needs_operator(*arguments: Any) -> bool:
     """Whether anything but reverse-mode autograd has to see a call with these arguments."""
     if _is_watched(arguments[0]):
         return True
-    return any(issubclass(other, Tensor) for other in set(map(type, arguments)) - _ORDINARY - CONSTANTS)
+    return any(issubclass(other, Tensor) for other in set(map(type, arguments)) - ORDINARY - CONSTANTS)
 
 
 def _is_watched(x: Tensor) -> bool:
@@ -43,22 +48,24 @@ def _is_watched(x: Tensor) -> bool:
     """
     return (
         is_dynamo_compiling()
-        or _are_functorch_transforms_active()
-        or _len_torch_dispatch_stack() > 0
+        or may_transform()
+        or dispatch_modes() > 0
         or forward_ad._current_level >= 0
-        or _is_tracing()
+        or is_tracing()
     )
 
 
 def run(op: Op, arguments: Arguments) -> Any:
     x = arguments[X]
-    if _is_watched(x) or type(x) not in _ORDINARY:
+    if _is_watched(x) or type(x) not in ORDINARY:
         return run_operator(op.name, *snapshot(op, arguments))
     gradient, places, mutable = x.requires_grad, _ONLY_X, False
+    if not gradient and x.is_cpu and (result := host.BINDINGS[op](*arguments)) is not None:
+        return result
     if not CONSTANTS.issuperset(map(type, arguments[AXIS:])):
         places = []
         for at, value in enumerate(arguments):
-            if type(value) in _ORDINARY:
+            if type(value) in ORDINARY:
                 places.append(at)
                 gradient = gradient or value.requires_grad
             elif type(value) not in CONSTANTS:
@@ -88,12 +95,10 @@ def run_operator(name: str, *arguments: Any) -> Any:
         types = type_name(torch.promote_types(result, torch.float32)), type_name(result)
         scores = Scores(values[X], tuple(values[AXIS]), None, False, None, None, *types)
         return op.run(_Unreduced(values), scores, *values[OWN:])
-    if not (_are_functorch_transforms_active() or forward_ad._current_level >= 0):
+    if not (may_transform() or forward_ad._current_level >= 0):
         return operators.operator(op)(*values)
-    if sum(level.key() == TransformType.Jvp for level in get_interpreter_stack() or ()) > 1:
-        raise NotImplementedError(  # PyTorch would give zeros
-            "forward mode cannot be nested through idealmax; use torch.func.hessian, or jacrev for one order"
-        )
+    if forward_transforms() > 1:
+        raise _nested_forward_mode()
     values[AXIS] = _Axes(values[AXIS])
     return _Transformable.apply(*values, name)  # type: ignore[no-untyped-call]
 
@@ -112,6 +117,12 @@ def _not_differentiable(op: Op) -> RuntimeError:
     return RuntimeError(
         f"idealmax.grad.{op.name.removeprefix('grad_')} has no gradient of its own; detach its arguments, or "
         "differentiate the forward function with create_graph=True"
+    )
+
+
+def _nested_forward_mode() -> NotImplementedError:
+    return NotImplementedError(  # PyTorch would give zeros
+        "forward mode cannot be nested through idealmax; use torch.func.hessian, or jacrev for one order"
     )
 
 
@@ -143,7 +154,7 @@ def _recall(ctx: Any) -> tuple[list[Any], Tensor | None]:
 
 def _gradients(ctx: Any, dy: Tensor, wanted: list[int]) -> dict[int, Tensor]:
     (op, _, _, types, _), (arguments, y) = ctx.call, _recall(ctx)
-    again = is_grad_enabled() or forward_ad._current_level >= 0 or is_legacy_batchedtensor(dy)
+    again = is_grad_enabled() or forward_ad._current_level >= 0 or may_be_batched(dy)
     if again or not kernels_give(op, arguments, wanted, not needs_operator(dy, *arguments)):
         return by_derivative(run, op, arguments, types, y, dy, wanted)
     return by_kernels(run, op, arguments, types, y, dy, wanted)
@@ -174,7 +185,7 @@ class _Eager(Function):
             not (only_x and x_type is y_type and type(dy) is Tensor)
             or is_grad_enabled()
             or _is_watched(dy)
-            or is_legacy_batchedtensor(dy)
+            or may_be_batched(dy)
         ):
             wanted = [at for at, needed in zip(places, ctx.needs_input_grad[1:], strict=True) if needed]
             return None, *map(_gradients(ctx, dy, wanted).get, places)
@@ -212,7 +223,9 @@ def _backward(ctx: Any, dy: Tensor | None, *_: Any) -> tuple[Tensor | None, ...]
 
 
 class _Axes(tuple[int, ...]):
-    """One argument, where `torch.func` would take a list or a tuple apart."""
+    """One argument, where `torch.func` would take a list or a tuple apart. Each level gets the same one."""
+
+    has_tangent = False
 
 
 class _Transformable(Function):
@@ -238,9 +251,12 @@ class _Transformable(Function):
     @staticmethod
     def jvp(ctx: Any, *tangents: Any) -> Any:
         """The gradient is linear in `dy`, and this is its transpose."""
-        op, _, _, types, _ = ctx.call
+        op, constants, _, types, _ = ctx.call
         if op.random:
             return None
+        if constants[AXIS].has_tangent:  # `forward_transforms` could not tell
+            raise _nested_forward_mode()
+        constants[AXIS].has_tangent = True
         arguments, y = _recall(ctx)
         wanted = [at for at, t in enumerate(tangents) if t is not None and t.is_floating_point()]
         dy = torch.zeros(ctx.y_shape, dtype=types[1], device=arguments[X].device)

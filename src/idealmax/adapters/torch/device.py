@@ -10,6 +10,7 @@ import torch
 from array_api_compat import torch as xp
 from torch import Tensor
 
+from idealmax.adapters.torch.private import assert_on_device
 from idealmax.adapters.torch.tensors import adopt, type_name, widest
 from idealmax.core.library import Decision, Library
 from idealmax.core.loading import load
@@ -53,7 +54,7 @@ class Tensors(Library):
 
 def _assert(condition: Tensor, message: str) -> None:
     """Have the device itself stop the program unless `condition` holds throughout, as PyTorch's losses do."""
-    torch._assert_async(condition.all(), f"idealmax: {message}")
+    assert_on_device(condition.all(), f"idealmax: {message}")
 
 
 @cache

@@ -26,6 +26,7 @@ _LOWEST, _HIGHEST = (
     1e-6,
     1e6,
 )  # for θ within these, dx neither underflows nor overflows much before dx/θ would
+_BARELY_SUPPORTED = (torch.uint16, torch.uint32, torch.uint64)  # PyTorch cannot even compare them with int64
 
 
 class _Point(Point):
@@ -56,6 +57,9 @@ def by_derivative(
             raise RuntimeError(f"{op.name} has no gradient for {name}; pass {name}.detach()")
         if at in (THETA, TEMPERATURE):
             names[at] = "scale"
+    for at, value in enumerate(values[OWN:], OWN):
+        if isinstance(value, Tensor) and value.dtype in _BARELY_SUPPORTED and op.names[at] not in op.logits:
+            values[at] = value.long()
     x, axes, theta, temperature, where, bias = values[: BIAS + 1]
     wide = any(dtype is torch.float64 or not dtype.is_floating_point for dtype in types)
     scale = theta if temperature is None else temperature

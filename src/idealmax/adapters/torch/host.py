@@ -1,86 +1,64 @@
-"""CPU tensors: the kernels see them as NumPy arrays over the same memory."""
+"""CPU tensors. The compiled binding takes plain calls as they are; others go to NumPy as views."""
 
 from __future__ import annotations
 
-from functools import cache
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
-from numpy import from_dlpack, ndarray
-from torch import Tensor, bfloat16, from_numpy, get_num_threads
-from torch._C import _to_dlpack
+from torch import Tensor
 
 from idealmax.adapters import numpy
-from idealmax.adapters.numpy import BINDINGS
-from idealmax.adapters.torch.tensors import other_device, type_name
-from idealmax.core.dtypes import as_float
+from idealmax.adapters.torch import private, team
+from idealmax.adapters.torch.tensors import ORDINARY
+from idealmax.adapters.torch.views import (
+    as_array,
+    as_tensor,
+    as_writeable,
+    empty_large,
+    empty_like,
+    known_name,
+)
 from idealmax.core.library import Decision
-from idealmax.core.loading import load
 from idealmax.core.op import DTYPE, Arguments, Op, X
-from idealmax.core.thread_count import CAP
-
-_USUAL = {torch.float16, torch.float32, torch.float64, torch.int64, torch.bool}
-_THREADED = 8192  # no kernel shares fewer entries among threads
-_INT16 = np.dtype(np.int16)
+from idealmax.cpu.guest import GUEST, Guest
 
 
-class _Loan:
-    """Lends a tensor's memory to NumPy. `Tensor.numpy` would forbid resizing that tensor ever after."""
-
-    __slots__ = ("tensor",)
-    tensor: Tensor
-
-    def __dlpack__(self, dl_device: Any = None, copy: Any = None, max_version: Any = None) -> Any:
-        return _to_dlpack(self.tensor)
-
-
-@cache
-def _bfloat16() -> np.dtype[Any]:
-    try:
-        return np.dtype(load("ml_dtypes").bfloat16)
-    except ModuleNotFoundError:
-        raise ModuleNotFoundError(
-            "bfloat16 on the CPU needs ml_dtypes: pip install 'idealmax[torch]'"
-        ) from None
+def _as_arrays(arguments: Arguments, places: list[int]) -> list[Any]:
+    values = list(arguments)
+    for at in places:
+        values[at] = as_array(values[at])
+    if values[DTYPE] is not None:
+        values[DTYPE] = known_name(values[DTYPE])
+    return values
 
 
-def as_array(tensor: Tensor) -> Any:
-    """A read-only view."""
-    if not tensor.is_cpu:
-        raise other_device(tensor, "cpu")
-    if tensor.is_neg() or tensor._is_zerotensor():  # its memory does not hold its values
-        tensor = tensor.clone()
-    loan: Any = _Loan()
-    loan.tensor = tensor
-    if tensor.dtype not in _USUAL:
-        if tensor.dtype is bfloat16:
-            loan.tensor = tensor.view(torch.int16)
-            return from_dlpack(loan).view(_bfloat16())
-        if tensor.is_floating_point() or tensor.is_complex():
-            as_float(type_name(tensor.dtype), "a tensor")
-    return from_dlpack(loan)
+def _is_plain(tensor: Tensor) -> bool:
+    return tensor.is_cpu and tensor.layout is torch.strided and not tensor.is_nested
 
 
-def as_tensor(result: Any) -> Any:
-    """An array, a NumPy scalar or a pair of them."""
-    if type(result) is not ndarray:
-        if isinstance(result, tuple):
-            return tuple(map(as_tensor, result))
-        result = np.asarray(result)
-    return from_numpy(result) if result.dtype.kind != "V" else from_numpy(result.view(_INT16)).view(bfloat16)
+def _for_a_recipe(arguments: Arguments) -> Arguments | None:
+    places = [at for at, value in enumerate(arguments) if type(value) in ORDINARY]
+    plain = all(_is_plain(arguments[at]) for at in places)
+    return _as_arrays(arguments, places) if plain and X in places else None
 
 
-def _named(dtype: Any) -> str:
-    if (name := type_name(dtype)) == "bfloat16":
-        _bfloat16()
-    return name
+_OBJECTS = {
+    "tensor": Tensor,
+    "parameter": torch.nn.Parameter,
+    "dtype_type": torch.dtype,
+    "true": True,
+    **{name: name for name in ("dtype", "shape", "is_cpu", "requires_grad")},
+    **{name: getattr(Tensor, name) for name in ("stride", "data_ptr", "storage_offset", "is_neg")},
+    "is_grad_enabled": torch.is_grad_enabled,
+    "empty": private.empty,
+    "empty_large": empty_large,
+}
+_TORCH = Guest(_OBJECTS, _for_a_recipe, partial(getattr, torch), team.threads, empty_like)
 
-
-def _writeable(out: Tensor) -> Any:
-    if out.dtype is bfloat16:
-        return out.detach().view(torch.int16).numpy().view(_bfloat16())
-    return out.detach().numpy()
+BINDINGS: dict[Op, Callable[..., Any]] = numpy.Bindings(_TORCH)
+"""They also decline a call that autograd must see."""
 
 
 def compute(op: Op, arguments: Arguments, places: list[int], out: Any = None, last: bool = False) -> Any:
@@ -88,32 +66,24 @@ def compute(op: Op, arguments: Arguments, places: list[int], out: Any = None, la
 
     `places` are those of the tensors among the arguments. `last` drops all results but the last.
     """
-    values = list(arguments)
-    for at in places:
-        values[at] = as_array(values[at])
-    if values[DTYPE] is not None:
-        values[DTYPE] = _named(values[DTYPE])
+    if (y := BINDINGS[op](*arguments) if out is None else BINDINGS[op](*arguments, out)) is not None:
+        return y[-1] if last else y
+    values = _as_arrays(arguments, places)
     if out is not None:
-        in_place, out = out is arguments[X], _writeable(out)
+        in_place, out = out is arguments[X], as_writeable(out)
         values[X] = out if in_place else values[X]
-    if (x := values[X]).size < _THREADED:
-        if out is not None or (y := BINDINGS[op](*values)) is None:  # as `numpy.apply` would, a call sooner
-            y = numpy.apply(op, values, out)
-        y = y[-1] if last else y
-        return from_numpy(y) if type(y) is ndarray and y.itemsize > 2 else as_tensor(y)
-    token = CAP.set(get_num_threads())
+    token = GUEST.set(_TORCH)
     try:
         y = numpy.apply(op, values, out)
     finally:
-        CAP.reset(token)
-    result = as_tensor(y[-1] if last else y)
+        GUEST.reset(token)
+    result, x = as_tensor(y[-1] if last else y), values[X]
     return result if x.flags.c_contiguous else _reductions_contiguous(result, x.shape)
 
 
 def decide(op: Op, arguments: Arguments) -> Decision:
-    values = [as_array(value) if isinstance(value, Tensor) else value for value in arguments]
-    values[DTYPE] = None if values[DTYPE] is None else _named(values[DTYPE])
-    return numpy.decide(op, values)._replace(library="torch")
+    places = [at for at, value in enumerate(arguments) if isinstance(value, Tensor)]
+    return numpy.decide(op, _as_arrays(arguments, places))._replace(library="torch")
 
 
 def _reductions_contiguous(result: Any, shape: tuple[int, ...]) -> Any:

@@ -9,6 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+ORDINARY = frozenset((Tensor, torch.nn.Parameter))
+"""Any other subclass may want to see the operator."""
 CONSTANTS = frozenset((type(None), bool, int, float, str, torch.dtype))
 """The types of arguments that hold no array and cannot change."""
 _FLOATS: Any = (float, torch.SymFloat)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from idealmax.cpu.simd import Pointer, Value, call_c, stack
+from idealmax.cpu.simd import Pointer, Value, Variable, call_c, stack, word
 
 # Fixed by NumPy's ABI: an array's flags, and places in the table of its C API.
 C_CONTIGUOUS, WRITEABLE = 0x1, 0x400
@@ -50,22 +50,38 @@ def call(function: Value, arguments: Pointer, count: Value | int) -> Value:
 
 
 class Array(NamedTuple):
+    """The layout of an array or a tensor. Strides are in bytes."""
+
     data: Value
     ndim: Value
     shape: Pointer
     strides: Pointer
-    dtype: Value
-    """Its type's kind, byte order and number, in one word."""
     flags: Value
 
     @staticmethod
     def at(item: Value) -> Array:
         header = fields(item)
         ndim, flags = ((header + 8 * place).load("int32").to("int64") for place in (1, 6))
-        dtype = fields(header.word(5)).word(1)
-        return Array(
-            header.word(0), ndim, Pointer.at(header.word(2)), Pointer.at(header.word(3)), dtype, flags
-        )
+        return Array(header.word(0), ndim, Pointer.at(header.word(2)), Pointer.at(header.word(3)), flags)
+
+
+class ArrayVariable:
+    """A `Variable` that holds an `Array`."""
+
+    def __init__(self) -> None:
+        self._words = Variable((word(0),) * len(Array._fields))
+
+    def set(self, array: Array) -> None:
+        self._words.set(tuple(part.address() if isinstance(part, Pointer) else part for part in array))
+
+    def get(self) -> Array:
+        data, ndim, shape, strides, flags = self._words.get()
+        return Array(data, ndim, Pointer.at(shape), Pointer.at(strides), flags)
+
+
+def dtype_of(array: Value) -> Value:
+    """Its type's kind, byte order and number, in one word."""
+    return fields(fields(array).word(5)).word(1)
 
 
 class NumPy(NamedTuple):

@@ -17,14 +17,10 @@ LINE = 64
 
 
 PYTHON_API = (
-    *(
-        "PyThread_allocate_lock",
-        "PyThread_acquire_lock",
-        "PyThread_release_lock",
-        "PyThread_start_new_thread",
-    ),
-    *("PyEval_SaveThread", "PyEval_RestoreThread", "PyMem_RawMalloc", "PyMem_RawFree", "PyErr_NoMemory"),
-    *("Py_IncRef", "Py_DecRef", "PyObject_Hash", "PyObject_Vectorcall", "PyTuple_New"),
+    *("PyThread_allocate_lock", "PyThread_acquire_lock", "PyThread_release_lock"),
+    *("PyThread_start_new_thread", "PyEval_SaveThread", "PyEval_RestoreThread"),
+    *("PyMem_RawMalloc", "PyMem_RawFree", "PyErr_NoMemory", "PyErr_Clear", "Py_IncRef", "Py_DecRef"),
+    *("PyObject_GetAttr", "PyObject_Hash", "PyObject_Vectorcall", "PyTuple_New", "PyTuple_Size"),
     *("PyLong_AsLongLongAndOverflow", "PyLong_FromLongLong"),
 )
 """The functions of Python's C API that `call_c` may name."""
