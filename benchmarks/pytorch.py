@@ -1,7 +1,7 @@
 """CPU tensors, beside PyTorch's own functions or the shortest way to write each in its operations.
 
-"main" is the core, `top_k` and `cross_entropy` from 8 x 10 to 32 x 128,256, without and with the backward pass:
-in a loop, and right after the matrix product that makes the logits, which is not timed. It runs by default.
+"main", the default, is the core, `top_k` and `cross_entropy` from 8 x 10 to 32 x 128,256, "alone" and with
+"backward": in a "loop", and right after the matrix "product" that makes the logits, which is not timed.
 "train" is forward plus backward, on 100,000 entries and more. "forward" and "both" run every function on a
 small and a large tensor, without and with its backward pass; their last column is our call on a NumPy array.
 """

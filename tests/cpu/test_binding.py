@@ -28,6 +28,8 @@ CALLS = {
     "dy per slice": lambda x, y, t: grad.logsumexp(y[:, 0], x),
     "loss": lambda x, y, t: idealmax.cross_entropy(x, y.argmax(1)),
     "loss and gradient": lambda x, y, t: grad.cross_entropy(x, y.argmax(1)),
+    "ignoring": lambda x, y, t: grad.cross_entropy(x, y.argmax(1) - 1, ignore_index=-1, dy=t),
+    "top_k's gradient": lambda x, y, t: grad.top_k(y[:, :2], x, 2),
     "log_prob": lambda x, y, t: idealmax.log_prob(x, y.argmax(1), temperature=t),
 }
 each_call = pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
@@ -91,7 +93,7 @@ def test_it_gives_what_the_checks_in_python_give(call):
         ({"theta": 1.0}, {"theta": np.nan}, "theta"),
         ({"axis": 1}, {"axis": 2}, "axis"),
         ({"axis": 1}, {"axis": -3}, "axis"),
-        ({"axis": 1}, {"axis": 2**64 - 1}, "too large"),
+        ({"axis": 1}, {"axis": 2**64 - 1}, "out of bounds"),
         ({"axis": (0, 1)}, {"axis": (0, 1.0)}, "axis"),
         ({"axis": (0, 1)}, {"axis": (1, -1)}, "repeated"),
         ({"bias": np.ones(5)}, {"bias": np.ones(4)}, "bias"),
@@ -114,6 +116,40 @@ def test_indices_are_checked_each_time(target):
     idealmax.cross_entropy(x, np.arange(3))
     with pytest.raises(IndexError, match="target"):
         idealmax.cross_entropy(x, np.array(target))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("slices", [1, 7, 8, 100, 129, 1003, 20_000])
+def test_a_total_has_the_bits_of_python_s(slices, dtype):
+    rng = np.random.default_rng(slices)
+    x, target = rng.standard_normal((slices, 3), dtype), rng.choice([0, 1, 2, -100], slices)
+    for reduction in ("mean", "sum"):
+        direct, checked = (
+            idealmax.cross_entropy(given, target, reduction=reduction) for given in (x, x.view(Subclass))
+        )
+        assert (type(direct), direct) == (type(checked), checked)
+
+
+def test_totals_at_the_edges():
+    x, target = np.array([[0, -1.5e308]] * 3), np.ones(3, np.int64)
+    assert idealmax.cross_entropy(x, target) == 1.5e308
+    assert idealmax.cross_entropy(x, target, reduction="sum") == np.inf
+    loss, dx = grad.cross_entropy(x, target - 101)
+    assert (loss, dx.any()) == (0, False)
+
+
+def test_a_loss_s_options_count_each_time():
+    x, target = np.log([[1.0, 3.0], [1.0, 1.0]]), np.array([0, 1])
+    for options, wanted in (
+        ({}, np.log(8) / 2),
+        ({"reduction": "sum"}, np.log(8)),
+        ({"ignore_index": 1}, np.log(4)),
+        ({"label_smoothing": 1.0}, np.log(4 * 4 / 3 * 4) / 4),
+        ({"label_smoothing": 0.0}, np.log(8) / 2),
+    ):
+        assert idealmax.cross_entropy(x, target, **options) == pytest.approx(wanted, rel=1e-14)
+    with pytest.raises(IndexError, match="target"):
+        idealmax.cross_entropy(x, target - 1, ignore_index=-2)
 
 
 @pytest.mark.parametrize("step", [1, -1])

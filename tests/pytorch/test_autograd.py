@@ -223,3 +223,25 @@ def test_no_gradient_is_dropped_in_silence():
         idealmax.grad.entropy(1.0, x)
     with pytest.raises(NotImplementedError, match="cannot be nested"):
         torch.func.jacfwd(torch.func.jacfwd(idealmax.logsumexp))(normal(5))
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.uint16, torch.uint32, torch.uint64])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, kind: idealmax.cross_entropy(x, INDEX.to(kind), weight=WEIGHT),
+        lambda x, kind: idealmax.log_prob(x, INDEX.to(kind)).sum(),
+        lambda x, kind: idealmax.segment_logsumexp(x.T, (INDEX // 3).to(kind), 1, num_segments=2).sum(),
+    ],
+    ids=["cross_entropy", "log_prob", "segments"],
+)
+def test_unsigned_indices_under_torch_func(function, dtype):
+    x = leaf(normal(3, 5), torch.float64)
+    assert_close(torch.func.grad(function)(x, dtype), grad(function(x, torch.int64), x)[0])
+
+
+def test_a_gradient_of_zeros_that_have_no_memory():
+    """`sgn` gives those, and `cat` passes on a view of them."""
+    x = leaf(normal(3, 5))
+    for _ in range(2):
+        assert not grad(torch.cat([x, idealmax.softmax(x)]).sgn().sum(), x)[0].any()

@@ -61,3 +61,23 @@ def test_a_classifier_follows_pytorch_s_loss_curve():
     ours = curve(idealmax.nn.CrossEntropyLoss())
     assert ours == pytest.approx(curve(torch.nn.CrossEntropyLoss()), rel=1e-5)
     assert ours[-1] < ours[0] / 3
+
+
+@pytest.mark.parametrize("name", ["Softmax", "LogSoftmax", "CrossEntropyLoss"])
+@pytest.mark.parametrize(
+    "x",
+    [
+        normal(2, 5, 3, 4).contiguous(memory_format=torch.channels_last),
+        normal(5, 3).T,
+        normal(3, 1, 5).permute(1, 2, 0),
+        normal(100, 90, 2).permute(1, 2, 0),
+    ],
+    ids=["channels last", "transposed", "an axis of 1", "many slices"],
+)
+def test_a_result_has_pytorch_s_strides(name, x):
+    loss = name == "CrossEntropyLoss"
+    arguments = (x, x.argmin(1)) if loss else (x,)
+    settings = {"reduction": "none"} if loss else {"dim": 1}
+    ours, theirs = (getattr(nn, name)(**settings)(*arguments) for nn in (idealmax.nn, torch.nn))
+    assert_close(ours, theirs, check_stride=True)
+    assert_close(ours.view(-1), theirs.view(-1))

@@ -1,7 +1,6 @@
 """Values, memory, threads and errors for tensors that need no gradient, and other devices."""
 
 import threading
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -12,7 +11,7 @@ from pytorch.calls import CALLS, INDEX, KEPT, OTHER, normal, to_array, to_tensor
 from torch.testing import assert_close
 
 import idealmax
-from idealmax.adapters.torch import host
+from idealmax.adapters.torch import views
 from idealmax.core import thread_count
 
 each_call = pytest.mark.parametrize("name", CALLS)
@@ -47,20 +46,27 @@ def test_a_tensor_gives_its_array_s_bits(name):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_nothing_is_copied(dtype):
-    x = normal(1000, 1000, dtype=dtype)
-    idealmax.softmax(x)
-    tracemalloc.start()
-    y = idealmax.softmax(x)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert y.nbytes <= peak < 1.3 * y.nbytes
-    assert host.as_array(x.T).ctypes.data == x.data_ptr()
+@pytest.mark.parametrize("theta", [None, torch.tensor(2.0)], ids=["by the binding", "through views"])
+def test_nothing_is_copied(dtype, theta):
+    x = normal(1000, 1000, dtype=dtype).T
+    idealmax.softmax(x, 0, theta=theta)
+    with torch.profiler.profile(profile_memory=True, acc_events=True) as profile:
+        y = idealmax.softmax(x, 0, theta=theta)
+    assert sum(max(event.self_cpu_memory_usage, 0) for event in profile.events()) == y.nbytes
+    assert y.stride() == x.stride()
+    assert views.as_array(x).ctypes.data == x.data_ptr()
 
 
-def test_the_input_can_still_be_resized():
-    idealmax.softmax(x := normal(3, 5))
-    assert x.resize_(100).shape == (100,)
+@each_call
+def test_inputs_and_results_can_be_resized(name):
+    y = CALLS[name](x := normal(3, 5))
+    assert (x.resize_(100).shape, y.resize_(100).shape) == ((100,), (100,))
+
+
+def test_out_and_large_results_can_be_resized():
+    x, theta = normal(100, 1000), torch.tensor(2.0)
+    for y in (idealmax.softmax(x, theta=theta), idealmax.softmax(x, theta=theta, out=torch.empty_like(x))):
+        assert_close(y.resize_(101, 1000)[:100], (2 * x).softmax(-1))
 
 
 def test_views_whose_memory_is_not_their_values():
@@ -95,6 +101,31 @@ def test_out():
             idealmax.softmax(x, out=out)
 
 
+@pytest.mark.parametrize("theta", [None, torch.tensor(1.0)])
+def test_out_may_be_an_inference_tensor_only_in_inference_mode(theta):
+    x = normal(3, 5)
+    with torch.inference_mode():
+        out = torch.zeros_like(x)
+    with pytest.raises(RuntimeError, match="inference"):
+        idealmax.softmax(x, theta=theta, out=out)
+    assert not out.any()
+    with torch.inference_mode():
+        assert_close(idealmax.softmax(x, theta=theta, out=out), x.softmax(-1))
+
+
+def test_an_out_that_is_negated_or_overlaps():
+    x, wanted = normal(3, 5), normal(3, 5).softmax(-1)
+    assert_close(idealmax.softmax(x, out=torch.complex(x, x).conj().imag), wanted)
+    memory = torch.cat([x, x[:1]])
+    assert_close(idealmax.softmax(memory[:3], out=memory[1:]), wanted)
+
+
+def test_a_scalar_is_a_slice_of_one_entry():
+    x = torch.tensor(3.0, requires_grad=True)
+    assert_close(y := idealmax.logcumsumexp(x, 0), torch.logcumsumexp(x, 0))
+    assert torch.autograd.grad(y, x)[0] == 1
+
+
 def test_errors():
     x = normal(3, 5)
     with pytest.raises(TypeError, match="complex128"):
@@ -125,22 +156,8 @@ def test_sampling_follows_pytorch_s_seed_or_numpy_s():
     assert idealmax.sample(x, size=50, rng=7).tolist() == idealmax.sample(x.numpy(), size=50, rng=7).tolist()
 
 
-def test_calls_stay_within_pytorch_s_thread_count(monkeypatch):
-    seen, before = [], torch.get_num_threads()
-    monkeypatch.setattr(thread_count, "_count", 3)
-    monkeypatch.setattr(host.numpy, "apply", lambda *_: seen.append(thread_count.allowed_threads()) or 0.0)
-    torch.set_num_threads(1)
-    try:
-        idealmax.softmax(normal(host._THREADED))
-        idealmax.softmax(normal(host._THREADED), theta=2)
-    finally:
-        torch.set_num_threads(before)
-    assert seen == [1, 1]
-    assert thread_count.allowed_threads() == 3
-
-
-def test_a_cap_belongs_to_its_thread(monkeypatch):
-    monkeypatch.setattr(thread_count, "_count", 3)
+def test_a_cap_belongs_to_its_thread(set_threads):
+    set_threads(3)
     seen = []
     with thread_count.at_most(2), thread_count.at_most(5):
         other = threading.Thread(target=lambda: seen.append(thread_count.allowed_threads()))

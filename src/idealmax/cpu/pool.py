@@ -33,6 +33,8 @@ from idealmax.cpu.tasks import spin, wait_for
 MOST_THREADS = 64
 THREAD_BYTES = 32 * 1024
 """In a hot loop, each thread must get this much work to pay for its joining."""
+TEAM_BYTES = 20 * 1024
+"""Likewise on PyTorch's team, whose caches hold what the last operation wrote."""
 WAKE_BYTES = 256 * 1024
 """Outside one, workers sleep. Two threads must each get this much to pay for waking; more need more."""
 HOT_NANOSECONDS = 300_000
@@ -81,13 +83,13 @@ def note_end() -> None:
     (_pool() + _LAST_END).exchange(_now())
 
 
-def useful_threads(size: Value, hot: Value) -> Value:
+def useful_threads(size: Value, hot: Value, on_team: Value) -> Value:
     """For `size` bytes of work. The caller wakes workers one by one, so their number grows as its root."""
     cold = (2 * size // WAKE_BYTES).to("float64").apply("sqrt").to("int64")
-    return maximum(select(hot, size // THREAD_BYTES, cold), 1)
+    return maximum(select(on_team, size // TEAM_BYTES, select(hot, size // THREAD_BYTES, cold)), 1)
 
 
-def run(job: Pointer, arguments: Pointer, threads: Value, hot: Value, on_team: Value | bool = False) -> None:
+def run(job: Pointer, arguments: Pointer, threads: Value, hot: Value, on_team: Value) -> None:
     """Call `job(arguments, counters, thread)` on this thread, and on the workers that come in time."""
     counters = stack((1 + MOST_THREADS) * LINE)
     counters.store(threads)

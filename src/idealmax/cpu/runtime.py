@@ -73,9 +73,8 @@ def decline(head: Words, key: int, arguments: Sequence[Any]) -> None:
     add_record(head, words_at(key, MOST_ARGUMENTS), [0] * len(Recipe._fields))
 
 
-_NUMPY = _python_api("PyCapsule_GetPointer", ctypes.c_int64, ctypes.py_object, ctypes.c_char_p)(
-    _ARRAY_API, None
-)
+_capsule_pointer = _python_api("PyCapsule_GetPointer", ctypes.c_int64, ctypes.py_object, ctypes.c_char_p)
+_NUMPY = _capsule_pointer(_ARRAY_API, None)
 _METHOD = words([words([int.from_bytes(b"binding", "little")]).ctypes.data, _binding, _METH_FASTCALL, 0])
 """A `PyMethodDef`: the name, the code, its form, and no docstring."""
 _new_function = _python_api(
@@ -83,12 +82,21 @@ _new_function = _python_api(
 )
 
 
+def _torch(guest: Guest) -> int:
+    """The address of a `Torch`."""
+    export, capsule = 0, getattr(guest.objects["tensor"], "__dlpack_c_exchange_api__", None)
+    if capsule is not None:
+        version, *_, function = words_at(_capsule_pointer(capsule, b"dlpack_exchange_api"), 6)
+        export = function if version & 0xFFFFFFFF == 1 else 0  # another major version is another layout
+    return words([*(address(guest.objects[name]) for name in Torch._fields[:-1]), export]).ctypes.data
+
+
 def new_binding(learn: Callable[..., None], guest: Guest | None = None) -> tuple[Callable[..., Any], Words]:
     """A binding function, and the head of its list of recipes. With a `guest`, it takes tensors.
 
     For arguments that it has no recipe for, it calls `learn(address of their key, *arguments)`.
     """
-    torch = words([address(guest.objects[name]) for name in Torch._fields]).ctypes.data if guest else 0
+    torch = _torch(guest) if guest else 0
     objects = map(
         address, (None, int, float, np.dtype(np.float32), np.dtype(np.float64), tuple, str, bool, type)
     )

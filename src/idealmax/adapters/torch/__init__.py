@@ -10,10 +10,10 @@ from torch import Tensor, is_grad_enabled
 from torch.compiler import is_dynamo_compiling
 
 from idealmax.adapters.torch import device, host
-from idealmax.adapters.torch.autograd import needs_operator, run
+from idealmax.adapters.torch.autograd import is_watched, needs_operator, run
 from idealmax.adapters.torch.operators import result_type
 from idealmax.adapters.torch.private import SEES_WATCHERS, may_autocast
-from idealmax.adapters.torch.tensors import other_device, tensors_among, widest
+from idealmax.adapters.torch.tensors import ORDINARY, other_device, tensors_among, widest
 from idealmax.core import arguments as checks
 from idealmax.core.axes import reduced_axes
 from idealmax.core.library import Decision
@@ -23,6 +23,12 @@ _HALVES = {torch.float16, torch.bfloat16}
 
 
 def apply(op: Op, arguments: Arguments, out: Any = None) -> Any:
+    x = arguments[X]
+    if type(x) in ORDINARY and out is None and not (x.requires_grad or is_watched(x) or may_autocast()):
+        result = host.BINDINGS[op](*arguments) if x.is_cpu else None  # it takes only strided tensors
+        if result is not None:
+            return result
+    # Other kinds of tensor are routed from here on, at no cost to the plain calls above.
     if out is not None:
         return _into(op, arguments, out)
     if may_autocast():

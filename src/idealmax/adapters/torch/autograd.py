@@ -6,7 +6,7 @@ softmax. Under a tracer or a `torch.func` transform the registered operator runs
 
 from __future__ import annotations
 
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import torch
@@ -36,12 +36,12 @@ _SCORE_PLACES = frozenset((THETA, TEMPERATURE, BIAS))
 
 def needs_operator(*arguments: Any) -> bool:
     """Whether anything but reverse-mode autograd has to see a call with these arguments."""
-    if _is_watched(arguments[0]):
+    if is_watched(arguments[0]):
         return True
     return any(issubclass(other, Tensor) for other in set(map(type, arguments)) - ORDINARY - CONSTANTS)
 
 
-def _is_watched(x: Tensor) -> bool:
+def is_watched(x: Tensor) -> bool:
     """Where `torch.compile` gives up on a caller that raises, it still traces each function that it calls.
 
     So this has to be a function: the same test in the caller would be false, and lead on to the kernels.
@@ -55,23 +55,30 @@ def _is_watched(x: Tensor) -> bool:
     )
 
 
+@lru_cache(maxsize=256)
+def _survey(*types: type) -> tuple[list[int], bool, bool]:
+    """The places of the tensors; whether another argument can change; and whether one is a subclass."""
+    places, others = (
+        [at for at, kind in enumerate(types) if kind in ORDINARY],
+        set(types) - ORDINARY - CONSTANTS,
+    )
+    return (
+        _ONLY_X if places == _ONLY_X else places,
+        bool(others),
+        any(issubclass(kind, Tensor) for kind in others),
+    )
+
+
 def run(op: Op, arguments: Arguments) -> Any:
     x = arguments[X]
-    if _is_watched(x) or type(x) not in ORDINARY:
+    if is_watched(x) or type(x) not in ORDINARY:
         return run_operator(op.name, *snapshot(op, arguments))
-    gradient, places, mutable = x.requires_grad, _ONLY_X, False
-    if not gradient and x.is_cpu and (result := host.BINDINGS[op](*arguments)) is not None:
-        return result
-    if not CONSTANTS.issuperset(map(type, arguments[AXIS:])):
-        places = []
-        for at, value in enumerate(arguments):
-            if type(value) in ORDINARY:
-                places.append(at)
-                gradient = gradient or value.requires_grad
-            elif type(value) not in CONSTANTS:
-                if isinstance(value, Tensor):
-                    return run_operator(op.name, *snapshot(op, arguments))
-                mutable = True
+    places, mutable, subclassed = _survey(*map(type, arguments))
+    if subclassed:
+        return run_operator(op.name, *snapshot(op, arguments))
+    if not (gradient := x.requires_grad):
+        for at in places:
+            gradient = gradient or arguments[at].requires_grad
     if not (gradient and is_grad_enabled()) or op.random:
         return (host if x.is_cpu else device).compute(op, arguments, places)
     if not op.differentiable:
@@ -131,6 +138,10 @@ def _remember(ctx: Any, op: Op, arguments: Arguments, places: list[int], y: Tens
 
     Other results are left free, since `loss /= n` is common.
     """
+    x = arguments[X]
+    if places is _ONLY_X:  # the usual case, in half the time
+        ctx.call = op, [None, *arguments[AXIS:]], places, (x.dtype, y.dtype), 0 if op.from_result else None
+        return [y if op.from_result else x]
     constants, saved, y_at = list(arguments), [], None
     for at in places:
         saved.append(constants[at])
@@ -138,7 +149,7 @@ def _remember(ctx: Any, op: Op, arguments: Arguments, places: list[int], y: Tens
     if op.from_result:
         y_at = 0 if _SCORE_PLACES.isdisjoint(places) else len(saved)  # in x's place, if x's memory can go
         saved[y_at : y_at + 1] = (y,)
-    ctx.call = op, constants, places, (arguments[X].dtype, y.dtype), y_at
+    ctx.call = op, constants, places, (x.dtype, y.dtype), y_at
     return saved
 
 
@@ -184,7 +195,7 @@ class _Eager(Function):
         if (
             not (only_x and x_type is y_type and type(dy) is Tensor)
             or is_grad_enabled()
-            or _is_watched(dy)
+            or is_watched(dy)
             or may_be_batched(dy)
         ):
             wanted = [at for at, needed in zip(places, ctx.needs_input_grad[1:], strict=True) if needed]
@@ -193,20 +204,26 @@ class _Eager(Function):
         saved, on_cpu = ctx.saved_tensors, dy.is_cpu
         if not on_cpu and hasattr(ctx, "resumed"):
             return None, device.resume(ctx.resumed, saved[-1], saved[0], dy), *_NONES[: len(places) - 1]
-        arguments, tensors = [saved[y_at or 0], *constants[AXIS:DTYPE], None, dy, *constants[OWN:]], [X, OWN]
-        for number in range(1, len(places)):
-            at = places[number] + (places[number] >= OWN)  # the own arguments have moved up, behind `dy`
-            arguments[at] = saved[number]
-            tensors.append(at)
+        arguments, tensors = constants.copy(), [X, OWN]
+        arguments[X], arguments[DTYPE] = saved[y_at or 0], None
+        if places is not _ONLY_X:
+            for number, at in enumerate(places[1:], 1):
+                arguments[at] = saved[number]
+                tensors.append(at + (at >= OWN))  # the own arguments move up, behind `dy`
+        arguments.insert(OWN, dy)
         if len(op.logits) > 1:
             arguments[OWN + 1 :] = op.backward_arguments("x", *arguments[OWN + 1 :])
         if op.reduces and on_cpu and not dy.ndim:
             arguments[tensors.pop(1)] = dy.item()  # a number is sooner made than an array
         dx = (host if on_cpu else device).compute(op.backward, arguments, tensors, last=op.reduces)
-        return None, dx, *_NONES[: len(places) - 1]
+        return (None, dx) if places is _ONLY_X else (None, dx, *_NONES[: len(places) - 1])
 
 
 _eager: Any = super(Function, _Eager).apply  # all that `Function.apply` adds is for `torch.func`
+if hasattr(
+    _Eager, "_backward_cls"
+):  # its own `apply` only looks `backward` up, which takes a small kernel's time
+    _Eager._backward_cls.apply = _Eager.backward
 
 
 def _setup(op: Op, ctx: Any, inputs: Any, output: Any) -> list[Any]:

@@ -19,7 +19,7 @@ from idealmax.cpu.binding.objects import (
 from idealmax.cpu.binding.recipe import MOST_ARGUMENTS, Alternative, Context, Recipe, Step
 from idealmax.cpu.binding.tensors import torch_at
 from idealmax.cpu.entry import Status
-from idealmax.cpu.pool import THREAD_BYTES
+from idealmax.cpu.pool import TEAM_BYTES, THREAD_BYTES
 from idealmax.cpu.simd import (
     Pointer,
     Value,
@@ -166,7 +166,8 @@ def _run(recipe: Recipe[Value], context: Context[Value], operands: Operands) -> 
     signature, add_variant, room = _kernel(recipe, operands)
     threads, result = Variable(word(1)), Variable(context.none)
     size = operands.slices * operands.n * entry.read_signature(signature)[0].itemsize
-    long = (size >= 2 * THREAD_BYTES) | (room > STACK_BYTES)  # or it is over sooner than the GIL is let go
+    shared = size >= 2 * select(operands.of_tensors, word(TEAM_BYTES), THREAD_BYTES)
+    long = shared | (room > STACK_BYTES)  # or it is over sooner than the GIL is let go
     with when(long):
         allowed = call(context.allowed_threads, operands.arguments, 0)
         result.set(select(allowed == 0, 0, context.none))

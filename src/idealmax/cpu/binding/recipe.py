@@ -133,3 +133,5 @@ class Torch(NamedTuple, Generic[N]):
     empty: N
     """`(shape, strides, dtype)`, as is the next."""
     empty_large: N
+    export: N
+    """No object, but DLPack's `dltensor_from_py_object_no_sync`; or 0."""

@@ -1,6 +1,7 @@
-"""Compiled code that reads PyTorch's tensors and makes new ones, through their Python interface.
+"""Compiled code that reads PyTorch's tensors and makes new ones.
 
-Each question takes some tens of nanoseconds, and none depends on how a release lays its objects out.
+It asks through their Python interface, so nothing depends on how a release lays its objects out. Where
+PyTorch has DLPack's C exchange API, one call of that answers four of the questions.
 """
 
 from __future__ import annotations
@@ -17,6 +18,11 @@ LARGE_BYTES = 4 * 2**20
 
 # A description has the address of the data, the number of axes, the shape, and the strides in bytes.
 _SHAPE, _STRIDES, _BYTES = 16, 16 + 8 * MOST_AXES, 16 + 16 * MOST_AXES
+# Offsets in a `DLTensor`, which begins with the address of the data.
+_DL_DEVICE, _DL_NDIM, _DL_SHAPE, _DL_STRIDES, _DL_OFFSET, _DL_BYTES = 8, 16, 24, 32, 40, 48
+_DL_CPU = 1
+_NO_OFFSET = 2**44
+"""No view begins this many bytes into its storage."""
 
 
 def torch_at(table: Value) -> Torch[Value]:
@@ -39,6 +45,7 @@ def _read(table: Value, tensor: Value, itemsize: Value, address: Value) -> Value
     torch, space, plain = torch_at(table), Pointer.at(address), Variable(tensor != 0)
     argument, tracked = stack(8), Variable(tensor == 0)
     argument.store(tensor)
+    space.store(word(0))
 
     def require(condition: Value) -> None:
         plain.set(plain.get() & condition)
@@ -63,20 +70,40 @@ def _read(table: Value, tensor: Value, itemsize: Value, address: Value) -> Value
         for axis in loop(0, select(plain.get(), ndim, 0)):
             (space + offset + 8 * axis).store(integer(tuple_items(numbers).word(axis)) * unit)
 
-    ask(attribute(torch.is_cpu), lambda answer: require(answer == torch.true))
+    with when(torch.export != 0):
+        require(_export(torch, tensor, itemsize, space))
+    with when(torch.export == 0):
+        ask(attribute(torch.is_cpu), lambda answer: require(answer == torch.true))
+        ask(method(torch.data_ptr), lambda answer: space.store(integer(answer)))
+        ask(attribute(torch.shape), lambda answer: copy(answer, _SHAPE, 1))
+        ask(method(torch.stride), lambda answer: copy(answer, _STRIDES, itemsize))
     ask(attribute(torch.requires_grad), lambda answer: tracked.set(answer == torch.true))
     with when(tracked.get()):  # autograd must see the call, unless it is off
         ask(lambda: call(torch.is_grad_enabled, argument, 0), lambda answer: require(answer != torch.true))
     ask(method(torch.is_neg), lambda answer: require(answer != torch.true))
-    ask(method(torch.data_ptr), lambda answer: space.store(integer(answer)))
-    # Autograd's zeros have no memory: their address is only their offset.
-    ask(method(torch.storage_offset), lambda answer: require(integer(answer) * itemsize != space.word(0)))
-    ask(attribute(torch.shape), lambda answer: copy(answer, _SHAPE, 1))
-    ask(method(torch.stride), lambda answer: copy(answer, _STRIDES, itemsize))
+    with when(space.word(0) < _NO_OFFSET):  # autograd's zeros have no memory: their address is their offset
+        ask(method(torch.storage_offset), lambda answer: require(integer(answer) * itemsize != space.word(0)))
     with when(~plain.get()):
         call_c("PyErr_Clear")
         (space + 8).store(word(0))
     return select(plain.get(), _flags(_described(space, word(0)), itemsize), 0)
+
+
+def _export(torch: Torch[Value], tensor: Value, itemsize: Value, space: Pointer) -> Value:
+    """Describe a tensor by DLPack, and say whether it is on the CPU. If not, an exception may be set."""
+    exported, fits = stack(_DL_BYTES), Variable(tensor == 0)
+    with when(Pointer.at(torch.export).call(tensor, exported).to("int32") == 0):
+        device, ndim = ((exported + field).load("int32").to("int64") for field in (_DL_DEVICE, _DL_NDIM))
+        shape, strides, offset = (
+            (exported + field).word(0) for field in (_DL_SHAPE, _DL_STRIDES, _DL_OFFSET)
+        )
+        fits.set((device == _DL_CPU) & (ndim <= MOST_AXES))
+        space.store(exported.word(0) + offset)
+        (space + 8).store(ndim)
+        for axis in loop(0, select(fits.get(), ndim, 0)):
+            (space + _SHAPE + 8 * axis).store(Pointer.at(shape).word(axis))
+            (space + _STRIDES + 8 * axis).store(Pointer.at(strides).word(axis) * itemsize)
+    return fits.get()
 
 
 def _flags(array: Array, itemsize: Value) -> Value:
