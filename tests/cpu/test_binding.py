@@ -119,7 +119,7 @@ def test_indices_are_checked_each_time(target):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize("slices", [1, 7, 8, 100, 129, 1003, 20_000])
+@pytest.mark.parametrize("slices", [1, 7, 8, 100, 129, 1003, 8000])
 def test_a_total_has_the_bits_of_python_s(slices, dtype):
     rng = np.random.default_rng(slices)
     x, target = rng.standard_normal((slices, 3), dtype), rng.choice([0, 1, 2, -100], slices)

@@ -10,8 +10,11 @@ from torch.testing import assert_close
 
 import idealmax
 
-# PyTorch's forward mode scripts its own decompositions when it is first used.
-pytestmark = pytest.mark.filterwarnings("ignore:`torch.jit.script`:DeprecationWarning")
+# PyTorch's forward mode scripts its own decompositions when it is first used, and 2.6's gradcheck warns of
+# its own way of batching.
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:`torch.jit.script`:DeprecationWarning", "ignore:Please use `torch.vmap`:FutureWarning"
+)
 each_call = pytest.mark.parametrize("name", CALLS)
 THETA = torch.tensor([[0.7], [-1.3], [2.0]], dtype=torch.float64)
 

@@ -40,7 +40,8 @@ def test_loss(reduction, shape, target):
 
 
 def test_one_slice_takes_a_target_of_one_entry():
-    assert_close(*(nn.CrossEntropyLoss()(normal(5), INDEX[:1]) for nn in (idealmax.nn, torch.nn)))
+    wanted = torch.nn.CrossEntropyLoss()(normal(5), INDEX[0])  # only newer releases take `INDEX[:1]`
+    assert_close(idealmax.nn.CrossEntropyLoss()(normal(5), INDEX[:1]), wanted)
 
 
 def test_a_classifier_follows_pytorch_s_loss_curve():

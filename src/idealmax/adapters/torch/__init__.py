@@ -24,7 +24,7 @@ _HALVES = {torch.float16, torch.bfloat16}
 
 def apply(op: Op, arguments: Arguments, out: Any = None) -> Any:
     x = arguments[X]
-    if type(x) in ORDINARY and out is None and not (x.requires_grad or is_watched(x) or may_autocast()):
+    if out is None and not (x.requires_grad or is_watched(x) or may_autocast()) and type(x) in ORDINARY:
         result = host.BINDINGS[op](*arguments) if x.is_cpu else None  # it takes only strided tensors
         if result is not None:
             return result

@@ -260,7 +260,8 @@ class _Transformable(Function):
         saved = _setup(op := OPS[inputs[-1]], ctx, inputs[:-1], output)
         if op.differentiable:
             ctx.y_shape = unpacked(output)[0].shape
-            ctx.set_materialize_grads(False)
+            # `jvp` must tell which tangents exist. But PyTorch 2.6's vmap takes no None for a second result.
+            ctx.set_materialize_grads(op.returns is not None and forward_ad._current_level < 0)
             ctx.save_for_forward(*saved)
 
     backward = staticmethod(_backward)
