@@ -223,7 +223,7 @@ _eager: Any = super(Function, _Eager).apply  # all that `Function.apply` adds is
 if hasattr(
     _Eager, "_backward_cls"
 ):  # its own `apply` only looks `backward` up, which takes a small kernel's time
-    _Eager._backward_cls.apply = _Eager.backward
+    _Eager._backward_cls.apply = _Eager.backward  # type: ignore[attr-defined]
 
 
 def _setup(op: Op, ctx: Any, inputs: Any, output: Any) -> list[Any]:

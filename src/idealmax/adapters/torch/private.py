@@ -35,7 +35,7 @@ def _assert(condition: Tensor, message: str) -> None:
         raise RuntimeError(message)
 
 
-is_tracing = _find("_C._is_tracing", torch.jit.is_tracing)
+is_tracing = _find("_C._is_tracing", torch.jit.is_tracing)  # type: ignore[attr-defined]
 may_autocast = _find("_C._is_any_autocast_enabled", _yes)
 may_transform = _find("_C._are_functorch_transforms_active", _yes)
 dispatch_modes = _find("_C._len_torch_dispatch_stack", _yes)

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from numpy import from_dlpack, ndarray
 from torch import Tensor, bfloat16, from_numpy
-from torch.utils.dlpack import to_dlpack
+from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
 from idealmax.adapters.torch import private
 from idealmax.adapters.torch.tensors import other_device, type_name
