@@ -2,6 +2,7 @@
 
 "main", the default, is the core, `top_k` and `cross_entropy` from 8 x 10 to 32 x 128,256, "alone" and with
 "backward": in a "loop", and right after the matrix "product" that makes the logits, which is not timed.
+"hard" is the same loops on the shapes that suit PyTorch best.
 "train" is forward plus backward, on 100,000 entries and more. "forward" and "both" run every function on a
 small and a large tensor, without and with its backward pass; their last column is our call on a NumPy array.
 """
@@ -18,6 +19,7 @@ from benchmarks.logits import logits
 
 MAIN = ("softmax", "log_softmax", "logsumexp", "top_k", "cross_entropy")
 MAIN_SHAPES = ((8, 10), (32, 128), (256, 1000), (100_000, 10), (24, 49_152), (32, 128_256))
+HARD_SHAPES = ((1, 1000), (64, 100), (128, 128))
 WIDTH = 16
 """Of the product. It need only set PyTorch's threads going, and leave the logits in their caches."""
 TRAINED = ("softmax", "log_softmax", "logsumexp", "cross_entropy")
@@ -148,13 +150,13 @@ def main():
     }
     cases = {name: partial(make, *case) for name, case in (every | cases).items()}
     cases |= {
-        f"main {when} {kind} {name} {shape[0]}x{shape[1]}": partial(
+        f"{group} {when} {kind} {name} {shape[0]}x{shape[1]}": partial(
             make_main, name, shape, kind == "backward", when == "product"
         )
-        for when in ("loop", "product")
+        for group, when in (("main", "loop"), ("main", "product"), ("hard", "loop"))
         for kind in ("alone", "backward")
         for name in MAIN
-        for shape in MAIN_SHAPES
+        for shape in (MAIN_SHAPES if group == "main" else HARD_SHAPES)
     }
     harness.require_agreement(harness.run(cases, arguments, seconds=0.04))
 

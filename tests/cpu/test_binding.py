@@ -29,6 +29,7 @@ CALLS = {
     "loss": lambda x, y, t: idealmax.cross_entropy(x, y.argmax(1)),
     "loss and gradient": lambda x, y, t: grad.cross_entropy(x, y.argmax(1)),
     "ignoring": lambda x, y, t: grad.cross_entropy(x, y.argmax(1) - 1, ignore_index=-1, dy=t),
+    "log_prob's gradient": lambda x, y, t: grad.log_prob(y[:, 0], x, y.argmax(1)),
     "top_k's gradient": lambda x, y, t: grad.top_k(y[:, :2], x, 2),
     "log_prob": lambda x, y, t: idealmax.log_prob(x, y.argmax(1), temperature=t),
 }
