@@ -23,6 +23,7 @@ CALLS = {
     "whole": lambda x: idealmax.logsumexp(x[0], None),
     "keepdims": lambda x: idealmax.logsumexp(x, keepdims=True),
     "top_k": lambda x: idealmax.top_k(x, 2),
+    "log_prob": lambda x: idealmax.log_prob(x, like(x, INDEX)),
     "loss": lambda x: idealmax.cross_entropy(x, like(x, IGNORING)),
     "losses": lambda x: idealmax.cross_entropy(x, like(x, INDEX), reduction="none"),
     "loss and gradient": lambda x: grad.cross_entropy(x, like(x, IGNORING), reduction="sum"),
