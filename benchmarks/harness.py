@@ -32,6 +32,8 @@ class Race(NamedTuple):
     peers: dict[str, Callable[[], Any]]
     yardsticks: dict[str, Callable[[], Any]]
     view: Callable[[np.ndarray], np.ndarray] | None = np.asarray
+    before: Callable[[], Any] | None = None
+    """Runs before every call, and is not timed."""
 
 
 def copier(x):
@@ -53,9 +55,11 @@ def settle():
             return
 
 
-def burst(call, seconds):
+def burst(call, seconds, before=None):
     """The median time of `call` over about `seconds`."""
     settle()
+    if before:
+        before()
     start = time.perf_counter()
     call()
     first = time.perf_counter() - start
@@ -63,11 +67,13 @@ def burst(call, seconds):
         return first
     times, batch, end = [], 1, time.perf_counter() + seconds
     while len(times) < 3 or time.perf_counter() < end:
+        if before:
+            before()
         start = time.perf_counter()
         for _ in range(batch):
             call()
         times.append((time.perf_counter() - start) / batch)
-        batch = max(1, int(1e-4 / times[-1]))  # so that reading the clock does not count
+        batch = 1 if before else max(1, int(1e-4 / times[-1]))  # so that reading the clock does not count
     return median(times)
 
 
@@ -104,7 +110,8 @@ def measure(race, seconds):
     times = dict.fromkeys(running, np.inf)
     for _ in range(ROUNDS):
         for name, call in running.items():
-            times[name] = min(times[name], 1e6 * burst(call, seconds / (3 if name in race.yardsticks else 1)))
+            share = seconds / (3 if name in race.yardsticks else 1)
+            times[name] = min(times[name], 1e6 * burst(call, share, race.before))
         fastest = min(race.peers, key=times.get)
         hopeless = {peer for peer in race.peers if times[peer] > HOPELESS * times[fastest]}
         running = {name: call for name, call in running.items() if name not in hopeless}

@@ -5,7 +5,7 @@ import pytest
 
 import idealmax
 from idealmax import grad
-from idealmax.cpu.calls import segments, selection
+from idealmax.cpu.calls import segments, selection, top_k
 from idealmax.cpu.kernels import sample
 
 
@@ -46,10 +46,10 @@ def operands(variant):
     ("n", "k", "kernel"),
     [
         (32, 32, "TopK"),
-        (selection.LONGEST_PASSED // 4, 46, "TopK"),
-        (selection.LONGEST_PASSED // 4 + 1, 46, "TopKByHeap"),
-        (selection.MOST_PASSED // 4, 4, "TopK"),
-        (selection.MOST_PASSED // 4 + 1, 4, "TopKByHeap"),
+        (top_k.LONGEST_PASSED // 4, 46, "TopK"),
+        (top_k.LONGEST_PASSED // 4 + 1, 46, "TopKByHeap"),
+        (top_k.MOST_PASSED // 4, 4, "TopK"),
+        (top_k.MOST_PASSED // 4 + 1, 4, "TopKByHeap"),
         (700, 700, "TopKByHeap"),
         (40_000, 1, "TopKByHeap"),
         (40_000, 900, "TopKByHeap"),

@@ -1,3 +1,5 @@
+from collections import defaultdict
+
 import pytest
 
 torch = pytest.importorskip("torch")
@@ -18,3 +20,4 @@ def portable(monkeypatch):
     from idealmax.adapters.torch import device, host
 
     monkeypatch.setattr(host, "compute", device.compute)
+    monkeypatch.setattr(host, "BINDINGS", defaultdict(lambda: lambda *_: None))

@@ -18,7 +18,7 @@ from idealmax.core.op import AXIS, OWN, Arguments, Op, Rule, X, packed, unpacked
 _ADAPTERS = {name: name for name in ("numpy", "torch", "jax", "dask", "pandas", "xarray")} | {"jaxlib": "jax"}
 """The package that defines an array's class, or a base of it, and the adapter that serves the array."""
 _found: dict[type, Any] = {}
-_SCALARS = {type(None), float, int}
+_SCALARS = (type(None), float, int)  # PyTorch 2.6's compiler cannot search a set of types
 
 
 class Probe:

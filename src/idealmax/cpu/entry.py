@@ -6,6 +6,7 @@
 `signature` is the address of a `Signature`. `axes` has a bit for each reduced axis. `strides` are each
 operand's, in bytes and 0 where it is broadcast. Each thread gets `room` bytes for the kernel. It needs no
 GIL, and returns a `Status`. If `data` is null, it only finds out whether the variant is compiled.
+A negative `threads` asks for that many of PyTorch's OpenMP team.
 """
 
 from __future__ import annotations
@@ -79,13 +80,13 @@ def exported(*arguments: Value) -> Value:
     return routine("run", ARITY, run).call(*arguments)
 
 
-def _run(work: Pointer, plan: Plan, data: Value, room: Value, most_threads: Value) -> Value:
+def _run(work: Pointer, plan: Plan, data: Value, room: Value, asked: Value) -> Value:
+    most_threads, on_team = abs(asked), asked < 0
     shareable, allowed = most_threads > 1, Variable((word(1), room < 0))
     with when(shareable):
         hot = pool.is_hot()
-        allowed.set(
-            (minimum(minimum(most_threads, pool.MOST_THREADS), pool.useful_threads(plan.bytes, hot)), hot)
-        )
+        useful = pool.useful_threads(plan.bytes, hot, on_team)
+        allowed.set((minimum(minimum(most_threads, pool.MOST_THREADS), useful), hot))
     table = stack(8 * (len(Geometry._fields) + (4 + MOST_AXES) * ROW_WORDS))
     (threads, size), workspace = lay_out(plan, room, allowed.get()[0], table), Variable(word(0))
     with when(size > 0):
@@ -95,11 +96,11 @@ def _run(work: Pointer, plan: Plan, data: Value, room: Value, most_threads: Valu
         arguments = stack(24)
         for place, address in enumerate((table.address(), data, workspace.get())):
             (arguments + 8 * place).store(address)
-        pool.run(work, arguments, threads, allowed.get()[1])
+        pool.run(work, arguments, threads, allowed.get()[1], on_team)
         status.set(word(Status.DONE))
     with when(size > 0):
         call_c("PyMem_RawFree", workspace.get())
-    with when(shareable):
+    with when(shareable & ~on_team):
         pool.note_end()
     return status.get()
 

@@ -14,6 +14,7 @@ from idealmax.core.numpy_types import named
 from idealmax.core.scores import Scores
 from idealmax.cpu.binding.arguments import CACHED_RESULTS
 from idealmax.cpu.binding.recipe import Fit
+from idealmax.cpu.guest import placed
 
 Array = NDArray[Any]
 
@@ -38,9 +39,10 @@ class New(NamedTuple):
         return per_slice_shape(scores.x.shape, scores.axes, self.fit is Fit.KEPT)
 
     def allocate(self, scores: Scores) -> Array:
+        return placed(self._empty(scores)) if self.into is None else self.into
+
+    def _empty(self, scores: Scores) -> Array:
         """A large result follows x's order in memory, as NumPy's sums do, so that it is written in runs."""
-        if self.into is not None:
-            return self.into
         x, dtype = scores.x, named(self.dtype or scores.result)
         if self.fit is Fit.ENTRIES:
             return np.empty_like(x, dtype)

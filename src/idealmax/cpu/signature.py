@@ -101,6 +101,9 @@ class Signature:
         one_axis: bool = False,
         most: int = UNLIMITED,
         room: int = 0,
+        ignored: int = 0,
+        averages: bool = False,
+        beyond: int = 0,
     ) -> None:
         """Give a binding the `Recipe` for the arguments whose key is at the address `key`."""
         recipe = Recipe(
@@ -111,6 +114,9 @@ class Signature:
             one_axis,
             most,
             room,
+            ignored,
+            averages,
+            beyond,
         )
         runtime.add_record(
             head, runtime.words_at(key, MOST_ARGUMENTS), [*recipe, *(part for step in steps for part in step)]

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import partial
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from idealmax.core.arguments import REDUCTIONS
-from idealmax.core.numpy_types import UNROUNDED, mean, name_of, rounded
-from idealmax.core.op import OWN, Arguments
+from idealmax.core.numpy_types import rounded
 from idealmax.core.scores import Scores
-from idealmax.cpu.binding.recipe import Fit, Source
-from idealmax.cpu.declared import Declared, Given, Launch, Unwrap, with_binding
+from idealmax.cpu.binding.recipe import Fit
+from idealmax.cpu.calls import class_losses
+from idealmax.cpu.declared import Declared, Given, Launch, with_binding
 from idealmax.cpu.kernel import Kernel
 from idealmax.cpu.kernels.cross_entropy import CrossEntropy, CrossEntropyGradient, IndexGradient
 from idealmax.cpu.kernels.divergence import Divergence, DivergenceGradient, Origins, OtherGradient, Peaks
@@ -41,96 +38,17 @@ def _loss(
     return finished(arrays["result"]), arrays["y"]
 
 
-_INDEX = Given(0, Fit.SLICES, Source.INDEX)
-
-
-@Declared
-def _class_losses(index: Array) -> Launch:
-    return Launch(CrossEntropy, {"index": _INDEX, "result": PER_SLICE}, one_axis=True)
-
-
-def _class_gradients(fit: Fit, index: Array, dy: Array) -> Launch:
-    results: dict[str, Given | New] = {"result": PER_SLICE, "y": LIKE_X}
-    return Launch(IndexGradient, {"index": _INDEX, "slice_dy": Given(1, fit), **results}, one_axis=True)
-
-
-def _class_binding(unwrap: Unwrap, declared: Declared) -> Callable[..., Any]:
-    """The kernels give losses in the working type, so a binding serves only where that is the result's."""
-
-    def unrounded(arguments: Arguments) -> Scores | None:
-        scores = unwrap(arguments)
-        return scores if scores and scores.work == scores.result else None
-
-    return declared.binding(unrounded)
-
-
-def _gradient_binding(unwrap: Unwrap) -> Callable[..., Any]:
-    """It takes the common arguments, the index, and a `dy` per slice or a float for all."""
-    for_all, per_slice = (
-        _class_binding(unwrap, Declared(partial(_class_gradients, fit)))
-        for fit in (Fit.CHECKED_SLICES, Fit.SLICES)
-    )
-    return lambda common, index, dy: (
-        for_all(*common, index, np.array(dy)) if type(dy) is float else per_slice(*common, index, dy)
-    )
-
-
-def _one_number(dy: Any) -> Any:
-    return float(dy) if type(dy) is np.ndarray and not dy.ndim and dy.dtype in UNROUNDED else dy
-
-
-def _log_prob_binding(unwrap: Unwrap) -> Callable[..., Any]:
-    losses = _class_binding(unwrap, _class_losses)
-    return lambda *arguments: None if (each := losses(*arguments)) is None else 0 - each
-
-
-@with_binding(_log_prob_binding)
+@with_binding(class_losses.log_prob.binding)
 def log_prob(scores: Scores, index: Array) -> Any:
     return rounded(0 - _loss(scores, {"index": index}, None, 0.0), scores.result)
 
 
-def _grad_log_prob_binding(unwrap: Unwrap) -> Callable[..., Any]:
-    gradients = _gradient_binding(unwrap)
-
-    def binding(*arguments: Any) -> Any:
-        dy, index = arguments[OWN:]
-        if type(dy := _one_number(dy)) is float or (type(dy) is np.ndarray and dy.dtype in UNROUNDED):
-            return (pair := gradients(arguments[:OWN], index, 0 - dy)) and pair[1]
-        return None
-
-    return binding
-
-
-@with_binding(_grad_log_prob_binding)
+@with_binding(class_losses.log_prob_gradient.binding)
 def grad_log_prob(scores: Scores, dy: Array, index: Array) -> Any:
     return _loss(scores, {"index": index}, None, 0.0, 0 - dy)[1]
 
 
-def _plain_divisor(target: Any, weight: Any, ignored: Any, smoothing: Any, reduction: Any) -> float:
-    """What a loss's sum is divided by; or 0 if it has weights or smoothing, or could ignore a valid class."""
-    plain = weight is None and type(ignored) is int and ignored < 0 and type(smoothing) is float
-    if not (plain and not smoothing and reduction in REDUCTIONS and type(target) is np.ndarray):
-        return 0.0
-    return float(target.size) if reduction == "mean" else 1.0
-
-
-def _reduced(losses: Any, divisor: float, reduction: str) -> Any:
-    return losses if reduction == "none" else rounded(mean(losses, divisor), name_of(losses.dtype))
-
-
-def _cross_entropy_binding(unwrap: Unwrap) -> Callable[..., Any]:
-    losses = _class_binding(unwrap, _class_losses)
-
-    def binding(*arguments: Any) -> Any:
-        target, _, _, _, reduction = own = arguments[OWN:]
-        if (divisor := _plain_divisor(*own)) and (each := losses(*arguments[:OWN], target)) is not None:
-            return _reduced(each, divisor, reduction)
-        return None
-
-    return binding
-
-
-@with_binding(_cross_entropy_binding)
+@with_binding(class_losses.loss.binding)
 def cross_entropy(scores: Scores, target: Array, weight: Any, ignored: int, smoothing: float, _: str) -> Any:
     """The check has made every ignored target negative, which the kernels skip."""
     return _loss(scores, {"index": target}, weight, smoothing)
@@ -142,21 +60,7 @@ def soft_cross_entropy(
     return _loss(scores, {"target": target}, weight, smoothing)
 
 
-def _grad_cross_entropy_binding(unwrap: Unwrap) -> Callable[..., Any]:
-    gradients = _gradient_binding(unwrap)
-
-    def binding(*arguments: Any) -> Any:
-        dy, target, *_, reduction = own = arguments[OWN:]
-        divisor, dy = _plain_divisor(*own[1:]), _one_number(dy)
-        if not divisor or (type(dy) is not float and reduction != "none"):
-            return None
-        pair = gradients(arguments[:OWN], target, dy / divisor if type(dy) is float else dy)
-        return pair and (_reduced(pair[0], divisor, reduction), pair[1])
-
-    return binding
-
-
-@with_binding(_grad_cross_entropy_binding)
+@with_binding(class_losses.loss_and_gradient.binding)
 def grad_cross_entropy(
     scores: Scores, dy: Array, target: Array, weight: Any, ignored: int, smoothing: float, _: str
 ) -> Any:

@@ -12,6 +12,7 @@ from idealmax.core.numpy_types import named
 from idealmax.core.scores import Scores
 from idealmax.cpu.binding.recipe import Fit
 from idealmax.cpu.declared import Declared, Given, Launch
+from idealmax.cpu.guest import placed
 from idealmax.cpu.kernel import Kernel
 from idealmax.cpu.kernels import gradients
 from idealmax.cpu.kernels.cumulative import LogCumSumExp, LogCumSumExpGradient
@@ -86,6 +87,6 @@ def grad_jacobian(scores: Scores) -> Array:
     launch(
         gradients.SoftmaxGradient,
         rows,
-        {"dy": identity, "y": (result := np.empty(shape, named(scores.result)))},
+        {"dy": identity, "y": (result := placed(np.empty(shape, named(scores.result))))},
     )
     return result

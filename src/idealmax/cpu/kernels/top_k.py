@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, ClassVar
 
 from idealmax.cpu.kernels.core import LogSumExp
@@ -28,10 +28,24 @@ class _First(Reducer):
         return either(a.outranks(b), a, b)
 
 
+def by_rank(tile: Tile, theta: Theta, k: Value) -> Iterator[tuple[Value, Entry]]:
+    """Loop over the first k ranks. Each takes a pass."""
+    last = Variable(Entry(tile.zero.full(INF), tile.zero.bits().full(-1)))
+    for rank in loop(0, k):
+        previous = last.get()
+
+        def step(at: Cursor, previous: Entry = previous) -> Entry:
+            entry = Entry(at(theta).orient(at("x")), at.position)
+            return either(at(previous).outranks(entry), entry, Entry(-INF, _NOWHERE))  # type: ignore[arg-type]
+
+        last.set(tile.fold(_First(), step))
+        yield rank, last.get()
+
+
 class TopK(LogSumExp):
     """For a few of a few: each pass finds the entry that ranks next, in all slices of a tile at once."""
 
-    roles: ClassVar[dict[str, Role]] = {"k": "scalar", "values": "slice", "indices": "slice", "keys": "slice"}
+    roles: ClassVar[dict[str, Role]] = {"k": "scalar", "values": "slice", "indices": "slice"}
     splits = False
 
     def reduce(self, tile: Tile, theta: Theta) -> Mass:
@@ -46,23 +60,13 @@ class TopK(LogSumExp):
             value = shift.gap(key, finish) if isinstance(finish, Value) else finish.apply(shift.exp(key))
             tile.put("values", value, rank)
             tile.put("indices", select(has_nan, rank, entry.position.to("int64")), rank)
-            if self.has("keys"):
-                tile.put("keys", key, rank)
 
         return report
 
     def conclude(self, tile: Tile, theta: Theta, state: Mass) -> None:
-        report, nothing = self._reporter(tile, theta, state), _First().neutral(tile.zero)
-        last = Variable(Entry(tile.zero.full(INF), nothing.position.full(-1)))
-        for rank in loop(0, self.scalars["k"]):
-            previous = last.get()
-
-            def step(at: Cursor, previous: Entry = previous) -> Entry:
-                entry = Entry(at(theta).orient(at("x")), at.position)
-                return either(at(previous).outranks(entry), entry, Entry(-INF, _NOWHERE))  # type: ignore[arg-type]
-
-            last.set(tile.fold(_First(), step))
-            report(rank, last.get())
+        report = self._reporter(tile, theta, state)
+        for rank, entry in by_rank(tile, theta, self.scalars["k"]):
+            report(rank, entry)
 
 
 class TopKByHeap(TopK):
