@@ -1,1 +1,1 @@
-"""The Triton backend, for PyTorch's CUDA tensors: the core and cross-entropy, each with its gradient."""
+"""The Triton backend, for CUDA tensors: the core, the losses and entropy, each with its gradient."""

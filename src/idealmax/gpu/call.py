@@ -60,6 +60,7 @@ class Classes(NamedTuple):
     ignored: int | None
     shares: tuple[float, float] | None
     """With label smoothing: the target's share, and that of all live entries."""
+    z_loss: float | None
     sign: Constant
     """1 for a loss, −1 for a log-probability."""
     mean: Constant

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+import torch
 import triton.language as tl
 from torch import Tensor
 
@@ -16,6 +17,7 @@ from idealmax.gpu.call import Classes
 from idealmax.gpu.job import Job, run, scratch_at
 from idealmax.gpu.kernels.core import LOG_SOFTMAX, LOGSUMEXP, SOFTMAX
 from idealmax.gpu.kernels.cross_entropy import CROSS_ENTROPY, DIVISOR, SMOOTHED_CROSS_ENTROPY
+from idealmax.gpu.kernels.entropy import ENTROPY
 from idealmax.gpu.kernels.gradients import GRAD_LOG_SOFTMAX, GRAD_LOGSUMEXP, GRAD_SOFTMAX
 from idealmax.gpu.launch import Region
 from idealmax.gpu.program import Kernel
@@ -77,32 +79,79 @@ def _grad_logsumexp(job: Job, dy: Region) -> None:
     job.launch(GRAD_LOGSUMEXP, slice_dy=dy, y=job.like_x())
 
 
+def entropy(scores: Scores) -> Tensor:
+    return run(_entropy, scores, ())[0]
+
+
+def _entropy(job: Job) -> None:
+    job.launch(ENTROPY, slice_y=job.result(job.slices()))
+
+
+def grad_entropy(scores: Scores, dy: Tensor) -> Tensor:
+    return run(_grad_entropy, scores, (dy,))[0]
+
+
+def _grad_entropy(job: Job, dy: Region) -> None:
+    job.launch(ENTROPY, slice_dy=dy, y=job.like_x())
+
+
 class Loss(NamedTuple):
-    """A loss on class indices. With `sign` −1 and nothing else, it is `log_prob`."""
+    """A loss on class indices. With `sign` −1, it is `log_prob`."""
 
     ignore_index: int | None = None
     smoothing: float = 0.0
     reduction: str = "none"
+    z_loss: float = 0.0
     sign: int = 1
 
 
-_LOG_PROB = Loss(sign=-1)
+def _index(index: Tensor, ignore_index: int | None = None) -> tuple[Tensor, None, Loss]:
+    return index, None, Loss(ignore_index, sign=-1)
 
 
-def log_prob(scores: Scores, index: Tensor) -> Tensor:
-    return class_loss(scores, index, None, _LOG_PROB)[0]
+def log_prob(scores: Scores, *own: Any) -> Tensor:
+    return class_loss(scores, *_index(*own))[0]
 
 
-def log_prob_forward(scores: Scores, index: Tensor) -> tuple[Tensor, Tensor | None]:
-    return class_loss(scores, index, None, _LOG_PROB)
+def log_prob_forward(scores: Scores, *own: Any) -> tuple[Tensor, Tensor | None]:
+    return class_loss(scores, *_index(*own))
 
 
-def log_prob_backward(scores: Scores, dy: Tensor, kept: Tensor | None, index: Tensor) -> Tensor:
-    return class_loss_backward(scores, dy, kept, index, None, _LOG_PROB)
+def log_prob_backward(scores: Scores, dy: Tensor, kept: Tensor | None, *own: Any) -> Tensor:
+    return class_loss_backward(scores, dy, kept, *_index(*own))
 
 
-def grad_log_prob(scores: Scores, dy: Tensor, index: Tensor) -> Tensor:
-    return class_loss_and_gradient(scores, dy, index, None, _LOG_PROB)[1]
+def grad_log_prob(scores: Scores, dy: Tensor, *own: Any) -> Tensor:
+    return class_loss_and_gradient(scores, dy, *_index(*own))[1]
+
+
+def log_prob_several(scores: Scores, index: Tensor, k: int, ignored: int | None) -> Tensor:
+    """`gather` checks the indices."""
+    if ignored is None:
+        return log_softmax(scores).gather(scores.axes[0], index)
+    skipped = index == ignored
+    return log_softmax(scores).gather(scores.axes[0], index.masked_fill(skipped, 0)).masked_fill_(skipped, 0)
+
+
+def grad_log_prob_several(scores: Scores, dy: Tensor, index: Tensor, k: int, ignored: int | None) -> Tensor:
+    """log_softmax's gradient passes over `dy` at a dead entry, but here it counts, as it does for one index.
+
+    So each dead index lends its `dy` to logsumexp's gradient.
+    """
+    (axis,), x, wide = scores.axes, scores.x, scores._replace(result=scores.work)
+    counted = index == index if ignored is None else index != ignored
+    index, dy = index * counted, torch.where(counted, dy.float(), 0.0)
+    z = x.gather(axis, index).float()
+    if scores.bias is not None:
+        z = z + scores.bias.expand_as(x).gather(axis, index).float()
+    dead = z == -torch.inf
+    if scores.scale is not None:
+        dead |= (z == torch.inf) & (scores.scale < 0)
+    if scores.where is not None:
+        dead |= ~scores.where.expand_as(x).gather(axis, index)
+    dx = grad_log_softmax_from_logits(wide, torch.zeros_like(x, dtype=dy.dtype).scatter_add_(axis, index, dy))
+    dx -= grad_logsumexp(wide, torch.where(dead, dy, 0.0).sum(axis), False)
+    return dx.masked_fill_(~counted.any(axis, keepdim=True), 0).to(getattr(torch, scores.result))
 
 
 def _classes(target: Tensor, weight: Tensor | None, *settings: Any) -> tuple[Tensor, Tensor | None, Loss]:
@@ -123,6 +172,11 @@ def cross_entropy_backward(scores: Scores, dy: Tensor, kept: Tensor | None, *own
 
 def grad_cross_entropy(scores: Scores, dy: Tensor, *own: Any) -> tuple[Tensor, Tensor]:
     return class_loss_and_gradient(scores, dy, *_classes(*own))
+
+
+def grad_cross_entropy_z_loss_in_place(scores: Scores, dy: Tensor, *own: Any) -> tuple[Tensor, Tensor]:
+    """Not in place here: the allocator has the last block's memory at hand."""
+    return class_loss_and_gradient(scores, dy, *_classes(*own), scores.x.dtype)[::-1]
 
 
 def class_loss(
@@ -169,15 +223,17 @@ def _class_loss_backward(
 
 
 def class_loss_and_gradient(
-    scores: Scores, dy: Tensor, target: Tensor, weight: Tensor | None, loss: Loss
+    scores: Scores, dy: Tensor, target: Tensor, weight: Tensor | None, loss: Loss, dx_type: Any = None
 ) -> tuple[Tensor, Tensor]:
-    result, dx, *_ = run(_class_loss_and_gradient, scores, (dy, target, weight), loss)
+    result, dx, *_ = run(_class_loss_and_gradient, scores, (dy, target, weight), loss, dx_type)
     return result, dx
 
 
-def _class_loss_and_gradient(job: Job, dy: Region, target: Region, weight: Region | None, loss: Loss) -> None:
+def _class_loss_and_gradient(
+    job: Job, dy: Region, target: Region, weight: Region | None, loss: Loss, dx_type: Any
+) -> None:
     kernel, classes = _kernel_for(job, loss)
-    results, divisor = {**_losses(job, loss), "y": job.like_x()}, None
+    results, divisor = {**_losses(job, loss), "y": job.like_x(dx_type)}, None
     if loss.reduction == "mean":
         divisor = job.scratch(())
         job.launch_over(
@@ -187,12 +243,10 @@ def _class_loss_and_gradient(job: Job, dy: Region, target: Region, weight: Regio
 
 
 def _kernel_for(job: Job, loss: Loss) -> tuple[Kernel, Classes]:
-    n, shares = (
-        job.x.shape[job.settings.axes[0]],
-        (1 - loss.smoothing, loss.smoothing) if loss.smoothing else None,
-    )
+    shares = (1 - loss.smoothing, loss.smoothing) if loss.smoothing else None
+    flags = tl.constexpr(loss.sign), tl.constexpr(loss.reduction == "mean")
     classes = Classes(
-        n, loss.ignore_index, shares, tl.constexpr(loss.sign), tl.constexpr(loss.reduction == "mean")
+        job.x.shape[job.settings.axes[0]], loss.ignore_index, shares, loss.z_loss or None, *flags
     )
     return SMOOTHED_CROSS_ENTROPY if shares else CROSS_ENTROPY, classes
 

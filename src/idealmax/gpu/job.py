@@ -96,20 +96,20 @@ class Job:
     def slices(self, keepdims: bool = False) -> Shape:
         return per_slice_shape(self.x.shape, self.settings.axes, keepdims)
 
-    def result(self, shape: Shape, strides: tuple[int, ...] | None = None) -> Region:
-        """A new tensor, by default contiguous."""
-        number, dtype = self.inputs + len(self.results), getattr(torch, self.settings.result)
+    def result(self, shape: Shape, strides: Shape | None = None, dtype: torch.dtype | None = None) -> Region:
+        """A new tensor, by default contiguous and of the call's result type."""
+        number, dtype = self.inputs + len(self.results), dtype or getattr(torch, self.settings.result)
         self.results.append(Region(number, shape, strides or _dense(shape), dtype, True))
         return self.results[-1]
 
-    def like_x(self) -> Region:
+    def like_x(self, dtype: torch.dtype | None = None) -> Region:
         """A new tensor in x's memory order. Axes along which x does not step stay in place."""
         shape, strides = self.x.shape, self.x.strides
         stepping = [a for a in range(len(shape)) if strides[a] and shape[a] > 1]
         ranked = iter(sorted(stepping, key=lambda a: -strides[a]))
         order = [next(ranked) if a in stepping else a for a in range(len(shape))]
         dense = _dense(tuple(shape[a] for a in order))
-        return self.result(shape, tuple(dense[order.index(a)] for a in range(len(shape))))
+        return self.result(shape, tuple(dense[order.index(a)] for a in range(len(shape))), dtype)
 
     def scratch(self, shape: Shape, fields: int = 1) -> Region:
         """Room for `fields` float64s at each index of `shape`."""

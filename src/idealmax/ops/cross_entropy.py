@@ -14,18 +14,17 @@ from idealmax.core.axes import LAST, UNSET, along
 from idealmax.core.chunks import Axes, Chunk, Summary, log_shares, state_of, times, wide_type
 from idealmax.core.dtypes import FLOATS
 from idealmax.core.library import Call, Library
-from idealmax.core.likely import through_log
 from idealmax.core.op import LIKE_X, PER_SLICE, Argument, Arguments, Gradient, Op, Result, Rule
 from idealmax.core.point import Point
 from idealmax.core.rows import Rows
 from idealmax.core.scores import Array, Scores, refuse_mask
 from idealmax.core.space import quiet
-from idealmax.core.state import (
-    load,
-)
+from idealmax.core.state import finish, load
+from idealmax.core.targets import is_counted, mean_divisor
 from idealmax.core.theta import Theta
 from idealmax.ops.chunks import answer, summary_of
-from idealmax.ops.log_prob import LOG_PROB, one_hot
+from idealmax.ops.log_prob import LOG_PROB, SharedKernelGradient, one_hot, through_counted
+from idealmax.ops.softmax import LOGSUMEXP
 
 
 def cross_entropy(
@@ -37,6 +36,7 @@ def cross_entropy(
     weight: Array | None = None,
     ignore_index: int = -100,
     label_smoothing: float = 0.0,
+    z_loss: float = 0.0,
     reduction: str = "mean",
     theta: float | Array | None = None,
     temperature: float | Array | None = None,
@@ -53,14 +53,22 @@ def cross_entropy(
         weight: One factor per class.
         ignore_index: A class index that adds nothing to the loss, even if its slice is NaN.
         label_smoothing: The share of the target that is spread evenly over the live entries.
+        z_loss: Adds `z_loss·logsumexp(x)²` to each counted slice's loss. `weight` does not multiply it.
         reduction: "none", "sum" or "mean". The mean divides by the summed weight of the class indices that
             count, or for probabilities by the number of slices. A mean over no targets is 0.
 
     >>> print(f"{cross_entropy([[2.0, 0.0], [1.0, 5.0]], [0, -100]):.6f}")
     0.126928
     """
-    own = (target, weight, ignore_index, label_smoothing, reduction)
-    return apply(CROSS_ENTROPY, (x, along(axis, dim), theta, temperature, where, bias, dtype, *own))
+    op, more = op_for(z_loss)
+    own = (target, weight, ignore_index, label_smoothing, reduction, *more)
+    return apply(op, (x, along(axis, dim), theta, temperature, where, bias, dtype, *own))
+
+
+def op_for(z_loss: float) -> tuple[Op, tuple[Any, ...]]:
+    """The op, and the own arguments that it takes after `reduction`."""
+    is_zero = isinstance(z_loss, (float, int)) and z_loss == 0
+    return (CROSS_ENTROPY, ()) if is_zero else (CROSS_ENTROPY_Z_LOSS, (z_loss,))
 
 
 class _Own(NamedTuple):
@@ -69,6 +77,7 @@ class _Own(NamedTuple):
     ignore_index: int
     smoothing: float
     reduction: str
+    z_loss: float = 0.0
 
     @property
     def soft(self) -> bool:
@@ -81,7 +90,7 @@ class CrossEntropy(Op):
     """Each slice's loss is `−Σ q·logp`, for `q = weight·((1 − smoothing)·target + smoothing·live/Σ live)`."""
 
     name, one_axis, reduces = "cross_entropy", True, True
-    own = (
+    own: tuple[Argument, ...] = (
         Argument("target", "Tensor"),
         Argument("weight", "Tensor?", Rule.POSITIONS),
         Argument("ignore_index", "int"),
@@ -96,7 +105,7 @@ class CrossEntropy(Op):
         return super().rules(*own) | {"target": Rule.ENTRIES if _Own(*own).soft else Rule.SLICES}
 
     def kernel_name(self, own: Arguments) -> str:
-        return f"soft_{self.name}" if own and _Own(*own).soft else self.name
+        return "soft_cross_entropy" if own and _Own(*own).soft else "cross_entropy"
 
     def gradient_op(self) -> Gradient:
         return _LossAndGradient(self, self.gradient)
@@ -126,27 +135,29 @@ class CrossEntropy(Op):
 
     def run(self, library: Library, scores: Scores, *own: Any) -> Array:
         given = _Own(*own)
-        losses = library.compute(self, scores, *given._replace(reduction="none"))
+        losses = library.compute(self, scores, *given._replace(reduction="none")[: len(own)])
         return _reduced(library, scores, given, losses, _divisor(library, scores, given))
 
     @quiet
     def formula(self, scores: Scores, *own: Any) -> Array:
-        rows = Rows(scores)
-        return _losses(rows, *_weights(rows, _Own(*own)))
+        rows, given = Rows(scores), _Own(*own)
+        return _losses(rows, given, *_weights(rows, given))
 
     @quiet
     def gradient(self, scores: Scores, dy: Array, *own: Any) -> tuple[Array, Array]:
         """The losses, and `θ·dy·(p·Σ q − q)`. An ignored slice's is 0, even if it is NaN."""
-        rows = Rows(scores)
-        q, counted = _weights(rows, _Own(*own))
-        by_scores = rows.real_column(dy) * rows.through_log(-q)
-        return _losses(rows, q, counted), rows.gradient(
-            by_scores, rows.live & counted, rows.has_nan & counted
-        )
+        rows, given = Rows(scores), _Own(*own)
+        (q, counted), dy = _weights(rows, given), rows.real_column(dy)
+        by_scores = dy * rows.through_log(-q)
+        if given.z_loss:
+            pull = 2 * given.z_loss * finish(rows.state, rows.theta)
+            by_scores = by_scores + rows.xp.where((rows.p == 0) | (dy == 0), 0.0, dy * pull * rows.p)
+        dx = rows.gradient(by_scores, rows.live & counted, rows.has_nan & counted)
+        return _losses(rows, given, q, counted), dx
 
     def derivative(self, at: Point, dy: Array, *own: Any) -> dict[str, Array]:
         xp, given = at.xp, _Own(*own)
-        target, weight, ignore_index, smoothing, reduction = given
+        target, weight, ignore_index, smoothing, reduction, z_loss = given
         if reduction == "mean":
             dy = at.cast(at.library.sum(dy, _divisor(at.library, at.scores, given)))
         dy = -at.column(dy)
@@ -155,14 +166,13 @@ class CrossEntropy(Op):
         if smoothing:
             q = q + at.if_live(smoothing / xp.clip(at.sum(at.cast(at.live)), min=1.0))
         counted = (
-            xp.ones_like(at.live)
-            if given.soft
-            else at.column(at.library.rounded(target, "int64") != ignore_index)
+            xp.ones_like(at.live) if given.soft else at.column(is_counted(at.library, target, ignore_index))
         )
-        p = xp.where(counted, at.p, 0.0)
-        found = {
-            "x": xp.where(counted & (at.live | xp.isnan(p)), through_log(xp, at.sum, factor * q, p), 0.0)
-        }
+        found = {"x": through_counted(at, factor * q, counted)}
+        if z_loss:
+            pulled = counted & (at.p > 0)
+            p, logsumexp = (xp.where(pulled, v, 0.0) for v in (at.p, at.evaluate(LOGSUMEXP, True)))
+            found["x"] = found["x"] - xp.where(pulled, dy, 0.0) * (2 * z_loss * logsumexp * p)
         if "target" in at.wanted or "weight" in at.wanted:  # the weight's leaves out its part in a mean
             logp = xp.where(counted & (at.logp != -inf), at.logp, 0.0)
             found |= {"target": factor * (1 - smoothing) * logp, "weight": dy * q * logp}
@@ -171,7 +181,7 @@ class CrossEntropy(Op):
     def summarise(self, scores: Scores, chunk: Chunk, *own: Any) -> Summary:
         """Smoothing's factors are applied before the sums, which then overflow only if the loss does."""
         given = _Own(*own)
-        target, weight, _, smoothing, _ = given
+        target, weight, smoothing = given.target, given.weight, given.smoothing
         refuse_mask("target", target)
         refuse_mask("weight", weight)
         if given.soft:
@@ -180,7 +190,7 @@ class CrossEntropy(Op):
             (local, inside), wide = chunk.local(scores, target), wide_type(scores.work)
             amount = np.where(inside, weight[local] if weight is not None and len(weight) else 1, 0)
             summary = LOG_PROB.summarise(scores, chunk, target)
-            summary |= {"amount": amount.astype(wide), "counted": inside.astype(wide)}
+            summary["amount"] = amount.astype(wide)
         if smoothing:
             live, n = (load(scores)[0] > -inf).astype(scores.work), max(chunk.n, 1)
             summary |= self._surprise(scores, live, weight, smoothing / n, "_smoothed")
@@ -202,7 +212,7 @@ class CrossEntropy(Op):
         }
 
     def merge(self, parts: Summary, whole: Summary, axes: Axes, theta: Theta, *own: Any) -> Summary:
-        terms = {name: part for name, part in parts.items() if name not in ("peak", "rest", "entry")}
+        terms = {name: part for name, part in parts.items() if name not in ("peak", "rest", "entry", "found")}
         for name in terms.keys() & {"value", "value_smoothed"}:
             logs = log_shares(state_of(parts), state_of(whole), theta)
             terms[name] = terms[name] - times(terms[name.replace("value", "mass")], logs)
@@ -210,12 +220,30 @@ class CrossEntropy(Op):
         return sums | LOG_PROB.merge(parts, whole, axes, theta) if "entry" in parts else sums
 
     def conclude(self, summary: Summary, theta: Theta, *own: Any) -> Array:
-        smoothing, losses = _Own(*own).smoothing, summary.get("value")
+        given, losses = _Own(*own), summary.get("value")
+        smoothing = given.smoothing
         if losses is None:
             losses = times((1 - smoothing) * summary["amount"], 0 - LOG_PROB.conclude(summary, theta))
         if smoothing:
             losses = losses + np.where(summary["live"] == 0, 0, summary["value_smoothed"] / summary["live"])
-        return np.where(summary.get("counted", 1) > 0, losses, 0)
+        if given.z_loss:
+            losses = losses + _z_term(given, finish(state_of(summary), theta))
+        return np.where(summary.get("found", True), losses, 0)
+
+
+class CrossEntropyZLoss(CrossEntropy):
+    """Unlike the plain loss, this one moves with a constant that is added to the scores."""
+
+    name, shifts = "cross_entropy_z_loss", True
+    own = (*CrossEntropy.own, Argument("z_loss", "float"))
+
+    def check(self, call: Call, *own: Any) -> tuple[Any, ...]:
+        *others, z_loss = own
+        if not isinstance(z_loss, Real):
+            raise TypeError(f"z_loss must be a number, not {z_loss!r}")
+        if not 0 <= (z_loss := float(z_loss)) < inf:
+            raise ValueError(f"z_loss must be finite and not negative, got {z_loss}")
+        return *super().check(call, *others), z_loss
 
 
 def _weights(rows: Rows, given: _Own) -> tuple[Array, Array]:
@@ -231,8 +259,15 @@ def _weights(rows: Rows, given: _Own) -> tuple[Array, Array]:
     return q if given.weight is None else q * rows.space.cast(given.weight), counted
 
 
-def _losses(rows: Rows, q: Array, counted: Array) -> Array:
-    return rows.per_slice(rows.xp.where(counted, rows.surprise(q), 0.0), rows.scores.work)
+def _z_term(given: _Own, logsumexp: Array) -> Array:
+    return given.z_loss * logsumexp * logsumexp
+
+
+def _losses(rows: Rows, given: _Own, q: Array, counted: Array) -> Array:
+    losses = rows.surprise(q)
+    if given.z_loss:
+        losses = losses + _z_term(given, finish(rows.state, rows.theta))
+    return rows.per_slice(rows.xp.where(counted, losses, 0.0), rows.scores.work)
 
 
 def _divisor(library: Library, scores: Scores, given: _Own) -> Any:
@@ -242,11 +277,7 @@ def _divisor(library: Library, scores: Scores, given: _Own) -> Any:
         return 1
     if given.soft:
         return prod(Rule.SLICES.pick(scores.x.shape, scores.axes))
-    target, xp = library.rounded(given.target, "int64"), library.xp
-    counted = target != given.ignore_index
-    if given.weight is None or not given.weight.shape[0]:
-        return library.sum(counted)
-    return library.sum(xp.where(counted, library.take(given.weight, xp.where(counted, target, 0)), 0))
+    return mean_divisor(library, given.target, given.weight, given.ignore_index)
 
 
 def _reduced(library: Library, scores: Scores, given: _Own, losses: Array, divisor: Any) -> Array:
@@ -255,22 +286,19 @@ def _reduced(library: Library, scores: Scores, given: _Own, losses: Array, divis
     )
 
 
-class _LossAndGradient(Gradient):
+class _LossAndGradient(SharedKernelGradient):
     reduces = True
 
     def results(self, *own: Any) -> tuple[Result, ...]:
         return self.dy(*own), LIKE_X
-
-    def kernel_name(self, own: Arguments) -> str:
-        return f"grad_{self.forward.kernel_name(own[1:])}"
 
     def run(self, library: Library, scores: Scores, *own: Any) -> tuple[Array, Array]:
         dy, given = own[0], _Own(*own[1:])
         divisor = _divisor(library, scores, given)
         if given.reduction != "none":
             dy = Call(library, scores).dy(library.sum(dy, divisor), PER_SLICE)
-        losses, dx = library.compute(self, scores, dy, *given._replace(reduction="none"))
+        losses, dx = library.compute(self, scores, dy, *given._replace(reduction="none")[: len(own) - 1])
         return _reduced(library, scores, given, losses, divisor), dx
 
 
-CROSS_ENTROPY = CrossEntropy()
+CROSS_ENTROPY, CROSS_ENTROPY_Z_LOSS = CrossEntropy(), CrossEntropyZLoss()

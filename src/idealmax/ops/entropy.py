@@ -101,9 +101,11 @@ def kl_divergence(
     )
 
 
-class KLDivergence(Op):
-    name, result, logits = "kl_divergence", PER_SLICE, ("x", "y")
-    own = (Argument("y", "Tensor", Rule.BROADCAST), Argument("promote", "bool"))
+class Divergence(Op):
+    """A comparison of two softmaxes."""
+
+    result, logits = PER_SLICE, ("x", "y")
+    own: tuple[Argument, ...] = (Argument("y", "Tensor", Rule.BROADCAST), Argument("promote", "bool"))
 
     def check(self, call: Call, *own: Any) -> tuple[Any, ...]:
         """x and y get one working type. If `promote`, the result's type can hold both."""
@@ -117,10 +119,14 @@ class KLDivergence(Op):
         return y, promote
 
     def gradient_op(self) -> Gradient:
-        return _KLGradient(self, self.gradient)
+        return _DivergenceGradient(self, self.gradient)
 
     def backward_arguments(self, name: str, *own: Any) -> tuple[Any, ...]:
-        return own[0], name == "y", name
+        return own[0], name == "y", *own[2:], name
+
+
+class KLDivergence(Divergence):
+    name = "kl_divergence"
 
     @quiet
     def formula(self, scores: Scores, y: Array, promote: bool) -> Array:
@@ -222,7 +228,7 @@ def _impossible(rows: Rows, other: Rows) -> Array:
     return (rows.live & ~other.live) | (at_limit & (rows.logp > -inf) & (other.logp == -inf))
 
 
-class _KLGradient(Gradient):
+class _DivergenceGradient(Gradient):
     own_too = (Argument("wrt", "str"),)
 
     def rules(self, *own: Any) -> dict[str, Rule]:
@@ -230,12 +236,12 @@ class _KLGradient(Gradient):
         return super().rules(*own) | ({"y": Rule.ENTRIES} if wrt == "y" else {})
 
     def check(self, call: Call, dy: Any, *own: Any) -> tuple[Any, ...]:
-        (y, promote, wrt), x = own, call.scores.x
+        (y, *others, wrt), x = own, call.scores.x
         checks.check_choice("wrt", wrt, ("x", "y"))
         if wrt == "y":
             shape = call.library.adopt(y, x)[0].shape
             checks.check_shape("y", shape, x.shape, "one value per entry of x for its own gradient")
-        return *super().check(call, dy, y, promote), wrt
+        return *super().check(call, dy, y, *others), wrt
 
 
 ENTROPY, KL_DIVERGENCE = Entropy(), KLDivergence()

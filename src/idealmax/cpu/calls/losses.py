@@ -1,4 +1,4 @@
-"""Cross-entropy, entropy and KL divergence, and their gradients."""
+"""Cross-entropy, log-probabilities, entropy and the divergences, and their gradients."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from idealmax.core.arguments import REDUCTIONS
-from idealmax.core.numpy_types import UNROUNDED, mean, name_of, rounded
+from idealmax.core.numpy_types import UNROUNDED, mean, name_of, named, rounded
 from idealmax.core.op import OWN, Arguments
 from idealmax.core.scores import Scores
 from idealmax.cpu.binding.recipe import Fit, Source
@@ -19,24 +19,43 @@ from idealmax.cpu.kernel import Kernel
 from idealmax.cpu.kernels.cross_entropy import CrossEntropy, CrossEntropyGradient, IndexGradient
 from idealmax.cpu.kernels.divergence import Divergence, DivergenceGradient, Origins, OtherGradient, Peaks
 from idealmax.cpu.kernels.entropy import Entropy
-from idealmax.cpu.launch import Arrays, is_traced, launch
+from idealmax.cpu.kernels.jensen_shannon import JensenShannon, JensenShannonGradient
+from idealmax.cpu.kernels.log_prob import LogProbSeveral
+from idealmax.cpu.launch import Arrays, is_traced, launch, never_traced
 from idealmax.cpu.plan import COLUMN_PIECE
 from idealmax.cpu.results import LIKE_X, PER_SLICE, Array, New, along_axis, finished
 
 
-def _loss(
-    scores: Scores, arrays: Arrays, weight: Array | None, smoothing: float, dy: Array | None = None
-) -> Any:
-    arrays["result"] = New(Fit.SLICES, scores.work)
-    if weight is not None:
-        arrays["weight"] = along_axis(scores, weight)
+def _options(
+    scores: Scores, weight: Array | None, ignored: int, smoothing: float, reduction: str, z_loss: float = 0.0
+) -> Arrays:
+    """A loss's operands, from the own arguments that follow its target."""
+    arrays = {} if weight is None else {"weight": along_axis(scores, weight)}
     if smoothing:
         arrays["smoothing"] = np.array(smoothing)
-    if dy is None:
-        return finished(launch(CrossEntropy, scores, arrays)["result"])
-    arrays |= {"slice_dy": dy if is_traced(scores) else np.asarray(dy), "y": LIKE_X}
+    if z_loss:
+        arrays["z_loss"] = np.array(z_loss)
+    return arrays
+
+
+def _indices(index: Array, ignored: int | None) -> Array:
+    """The kernels skip a negative index. The check has made each ignored one so, if it could read them."""
+    if ignored is None or ignored < 0:
+        return index
+    return index - (index == ignored) * (ignored + 1)
+
+
+def _loss(scores: Scores, arrays: Arrays) -> Any:
+    return finished(launch(CrossEntropy, scores, arrays | {"result": New(Fit.SLICES, scores.work)})["result"])
+
+
+def _loss_and_gradient(
+    scores: Scores, dy: Array, arrays: Arrays, out: Array | None = None
+) -> tuple[Any, Array]:
+    kernel = CrossEntropyGradient if "smoothing" in arrays or "target" in arrays else IndexGradient
+    results = {"result": New(Fit.SLICES, scores.work), "y": New(Fit.ENTRIES, into=out)}
     arrays = launch(
-        CrossEntropyGradient if smoothing or "target" in arrays else IndexGradient, scores, arrays
+        kernel, scores, arrays | {"slice_dy": dy if is_traced(scores) else np.asarray(dy)} | results
     )
     return finished(arrays["result"]), arrays["y"]
 
@@ -85,8 +104,8 @@ def _log_prob_binding(unwrap: Unwrap) -> Callable[..., Any]:
 
 
 @with_binding(_log_prob_binding)
-def log_prob(scores: Scores, index: Array) -> Any:
-    return rounded(0 - _loss(scores, {"index": index}, None, 0.0), scores.result)
+def log_prob(scores: Scores, index: Array, ignored: int | None = None) -> Any:
+    return rounded(0 - _loss(scores, {"index": _indices(index, ignored)}), scores.result)
 
 
 def _grad_log_prob_binding(unwrap: Unwrap) -> Callable[..., Any]:
@@ -102,8 +121,30 @@ def _grad_log_prob_binding(unwrap: Unwrap) -> Callable[..., Any]:
 
 
 @with_binding(_grad_log_prob_binding)
-def grad_log_prob(scores: Scores, dy: Array, index: Array) -> Any:
-    return _loss(scores, {"index": index}, None, 0.0, 0 - dy)[1]
+def grad_log_prob(scores: Scores, dy: Array, index: Array, ignored: int | None = None) -> Any:
+    return _loss_and_gradient(scores, 0 - dy, {"index": _indices(index, ignored)})[1]
+
+
+def log_prob_several(scores: Scores, index: Array, k: int, ignored: int | None) -> Array:
+    values = New(Fit.COUNTED, None, k)
+    if not k:
+        return np.empty(values.shape(scores), named(scores.result))
+    arrays = {"index": _indices(index, ignored), "k": np.array(k), "values": values}
+    return launch(LogProbSeveral, scores, arrays)["values"]
+
+
+@never_traced
+@np.errstate(all="ignore")
+def grad_log_prob_several(scores: Scores, dy: Array, index: Array, k: int, ignored: int | None) -> Array:
+    """Minus the gradient of a cross-entropy whose target is `dy`, summed at the indices."""
+    (axis,), counted, target = scores.axes, index >= 0, np.zeros_like(scores.x, named(scores.work))
+    places = [*np.indices(index.shape, sparse=True)]
+    places[axis] = np.maximum(index, 0)
+    np.add.at(target, tuple(places), np.where(counted, dy.astype(target.dtype), 0))
+    arrays = {"target": target, "index": np.where(counted.any(axis), 0, -1)}
+    return _loss_and_gradient(
+        scores, np.array(-1.0), arrays, target if scores.work == scores.result else None
+    )[1]
 
 
 def _plain_divisor(target: Any, weight: Any, ignored: Any, smoothing: Any, reduction: Any) -> float:
@@ -131,15 +172,16 @@ def _cross_entropy_binding(unwrap: Unwrap) -> Callable[..., Any]:
 
 
 @with_binding(_cross_entropy_binding)
-def cross_entropy(scores: Scores, target: Array, weight: Any, ignored: int, smoothing: float, _: str) -> Any:
-    """The check has made every ignored target negative, which the kernels skip."""
-    return _loss(scores, {"index": target}, weight, smoothing)
+def cross_entropy(scores: Scores, target: Array, *options: Any) -> Any:
+    return _loss(scores, _classes(scores, target, *options))
 
 
-def soft_cross_entropy(
-    scores: Scores, target: Array, weight: Any, ignored: int, smoothing: float, _: str
-) -> Any:
-    return _loss(scores, {"target": target}, weight, smoothing)
+def _classes(scores: Scores, target: Array, weight: Array | None, ignored: int, *options: Any) -> Arrays:
+    return {"index": _indices(target, ignored)} | _options(scores, weight, ignored, *options)
+
+
+def soft_cross_entropy(scores: Scores, target: Array, *options: Any) -> Any:
+    return _loss(scores, {"target": target} | _options(scores, *options))
 
 
 def _grad_cross_entropy_binding(unwrap: Unwrap) -> Callable[..., Any]:
@@ -157,16 +199,17 @@ def _grad_cross_entropy_binding(unwrap: Unwrap) -> Callable[..., Any]:
 
 
 @with_binding(_grad_cross_entropy_binding)
-def grad_cross_entropy(
-    scores: Scores, dy: Array, target: Array, weight: Any, ignored: int, smoothing: float, _: str
-) -> Any:
-    return _loss(scores, {"index": target}, weight, smoothing, dy)
+def grad_cross_entropy(scores: Scores, dy: Array, target: Array, *options: Any) -> Any:
+    return _loss_and_gradient(scores, dy, _classes(scores, target, *options))
 
 
-def grad_soft_cross_entropy(
-    scores: Scores, dy: Array, target: Array, weight: Any, ignored: int, smoothing: float, _: str
-) -> Any:
-    return _loss(scores, {"target": target}, weight, smoothing, dy)
+def grad_soft_cross_entropy(scores: Scores, dy: Array, target: Array, *options: Any) -> Any:
+    return _loss_and_gradient(scores, dy, {"target": target} | _options(scores, *options))
+
+
+def grad_cross_entropy_z_loss_in_place(scores: Scores, dy: Array, target: Array, *options: Any) -> Any:
+    """After the loss's five options may come the array to write the gradient into."""
+    return _loss_and_gradient(scores, dy, _classes(scores, target, *options[:5]), *options[5:])[::-1]
 
 
 @Declared
@@ -202,3 +245,20 @@ kl_divergence = Declared(_divergence_of_short, otherwise=_divergence_of_long)
 def grad_kl_divergence(scores: Scores, dy: Array, y: Array, promote: bool, wrt: str) -> Array:
     kernel, flags = (DivergenceGradient, ["for x"]) if wrt == "x" else (OtherGradient, [])
     return _compare(kernel, scores, y, {"slice_dy": dy, "y": LIKE_X}, *flags)["y"]
+
+
+def _mixture(other: Array, share: float, other_share: float) -> Arrays:
+    return {"other": other, "share": np.array(share), "other_share": np.array(other_share)}
+
+
+def js_divergence(scores: Scores, y: Array, promote: bool, beta: float) -> Any:
+    return finished(
+        launch(JensenShannon, scores, _mixture(y, beta, 1 - beta) | {"result": PER_SLICE})["result"]
+    )
+
+
+def grad_js_divergence(scores: Scores, dy: Array, y: Array, promote: bool, beta: float, wrt: str) -> Array:
+    arrays = _mixture(y, beta, 1 - beta)
+    if wrt == "y":
+        scores, arrays = scores._replace(x=y), _mixture(scores.x, 1 - beta, beta)
+    return launch(JensenShannonGradient, scores, arrays | {"slice_dy": dy, "y": LIKE_X})["y"]

@@ -16,6 +16,7 @@ from idealmax.gpu.passes import (
     complement,
     load_scores,
     log_total,
+    logsumexp,
     merge_sum_exp,
     nan_flag,
     probabilities,
@@ -110,6 +111,9 @@ def _finish(call: Call, group: Value, theta: Theta, state: State) -> None:
         if call.classes.shares is not None:
             each = call.classes.shares[1] / tl.maximum(state[2].to(tl.float64), 1.0)
             losses += each * (state[3] * logarithm - state[4])
+        if call.classes.z_loss is not None:
+            logarithm = logsumexp(call, theta, state)
+            losses += logarithm * logarithm * call.classes.z_loss
         losses = tl.where(_column(call, counted), losses * call.classes.sign + nan_flag(state), 0.0)
         if call.loss is None:
             store_per_slice(call.layout, call.slice_y, group, losses.to(tl.float32))
@@ -146,7 +150,7 @@ def _sum_losses(call: Call, group: Value, theta: Theta, losses: Value, weights: 
 
 @triton.jit
 def _write(call: Call, tile: Tile, theta: Theta, x: Value, state: State) -> None:
-    """`θ·dy·(p·Σ q − q)`."""
+    """`θ·dy·(p·Σ q − q)`, plus `θ·dy·p·2·z_loss·logsumexp`."""
     target, counted, _, weight = _targets(call, tile.group)
     dy = load_per_slice(call.layout, call.slice_dy, tile.group).to(tl.float32) * call.classes.sign
     if call.classes.mean:
@@ -160,6 +164,9 @@ def _write(call: Call, tile: Tile, theta: Theta, x: Value, state: State) -> None
         each = call.classes.shares[1] / tl.maximum(wide(call, state[2]), 1.0) * dy
         weights = _weights(call, position(tile), x > -INF)
         dx += tl.fma(p, (each * wide(call, state[3])).to(tl.float32), -each.to(tl.float32) * weights)
+    if call.classes.z_loss is not None:
+        pull = (logsumexp(call, theta, state) * call.classes.z_loss * 2).to(tl.float32)
+        dx += product(p, product(dy, pull))
     counted = _column(call, counted)
     dx = tl.where(x > tl.where(counted, -INF, INF), dx, tl.where(counted, nan_flag(state), 0.0))
     store(call, tile, times_theta(call, theta, dx))
