@@ -171,14 +171,13 @@ def test_js_divergence_at_the_edges(put):
 
 
 @pytest.mark.parametrize(
-    ("options", "error"),
-    [({"beta": 0}, ValueError), ({"beta": 1}, ValueError), ({"beta": NAN}, ValueError), ({"beta": "1"}, TypeError),
-     ({"z_loss": -1e-4}, ValueError), ({"z_loss": INF}, ValueError), ({"z_loss": None}, TypeError)],
-)  # fmt: skip
-def test_bad_numbers(options, error):
-    function = idealmax.js_divergence if "beta" in options else idealmax.cross_entropy
-    with pytest.raises(error, match=next(iter(options))):
-        function([0.0, 1.0], [1.0, 0.0], **options)
+    ("function", "name", "values"),
+    [(idealmax.js_divergence, "beta", [0, 1, NAN]), (idealmax.cross_entropy, "z_loss", [-1e-4, INF, NAN])],
+)
+def test_bad_numbers(function, name, values):
+    for value in [*values, "0.5"]:
+        with pytest.raises(TypeError if value == "0.5" else ValueError, match=name):
+            function([0.0, 1.0], [1.0, 0.0], **{name: value})
 
 
 SEVERAL = np.array([[0, 3, 3, 1], [-100, 2, 0, 0], [-100] * 4])

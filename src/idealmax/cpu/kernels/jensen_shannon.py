@@ -15,7 +15,7 @@ from idealmax.cpu.reducers import Add, PositiveSum, Sum, Together
 from idealmax.cpu.simd import Value, fma, maximum, minimum, select
 from idealmax.cpu.theta import Theta
 from idealmax.cpu.tiles.tile import UNROLL, Cursor, Fetch, Tile
-from idealmax.cpu.variant import Role
+from idealmax.cpu.variant import Role, Variant
 
 _LIFT = 2.0**64
 """Probabilities are held times this, so that no arithmetic on one that matters is subnormal."""
@@ -39,11 +39,12 @@ class JensenShannon(Kernel):
     splits = False  # no term is known before both whole slices are summed
     longest_panel = 2**16  # beyond, even two columns at a time would take too much scratch
 
+    def __init__(self, variant: Variant, scalars: dict[str, Value]) -> None:
+        super().__init__(variant, scalars)
+        self.shares = scalars["share"].to(self.dtype), scalars["other_share"].to(self.dtype)
+
     def read(self, stream: str, fetch: Fetch) -> Value:
         return self.with_options(fetch, stream)
-
-    def shares(self) -> tuple[Value, Value]:
-        return self.scalars["share"].to(self.dtype), self.scalars["other_share"].to(self.dtype)
 
     def reduce(self, tile: Tile, theta: Theta) -> Softmaxes:
         peaks = [find_peak(tile, theta, stream) for stream in self.streams]
@@ -70,7 +71,7 @@ class JensenShannon(Kernel):
         return select(excess < 0, -size, size)
 
     def conclude(self, tile: Tile, theta: Theta, state: Softmaxes) -> None:
-        share, other_share = self.shares()
+        share, other_share = self.shares
 
         def step(at: Cursor) -> Value:
             at.prefetch()
@@ -89,11 +90,9 @@ class JensenShannonGradient(JensenShannon):
         pass
 
     def write(self, tile: Tile, theta: Theta, state: Softmaxes, piece: None) -> None:
-        shares = self.shares()
-
         def entry(at: Cursor) -> tuple[Value, Value, Value]:
             p, q = state.at(at)
-            return p, self.log_ratio(p, q, *shares), p > LIKELY * _LIFT
+            return p, self.log_ratio(p, q, *self.shares), p > LIKELY * _LIFT
 
         def terms(at: Cursor) -> tuple[Value, ...]:
             at.prefetch()
@@ -102,7 +101,7 @@ class JensenShannonGradient(JensenShannon):
 
         total, moment, likely_moment = tile.fold(Together(Sum(UNROLL), Sum(UNROLL), Add()), terms)
         others, moment = total.rounded() * (1 / _LIFT), moment.rounded() * (1 / _LIFT)
-        mean, slice_dy = fma(likely_moment, 1 / _LIFT, moment), tile.take("slice_dy", self.dtype) * shares[0]
+        mean, slice_dy = fma(likely_moment, 1 / _LIFT, moment), tile.take("slice_dy", self.dtype) * self.shares[0]
         at_likely = others * mean - moment
 
         def step(at: Cursor) -> Value:
