@@ -7,6 +7,7 @@ search    the core's worst float32 errors, for each shape of work
 softmax   GB/s, counting one read and one write of each entry, beside eager PyTorch, torch.compile and a copy.
           Each call is captured in a CUDA graph and timed on the device with a cold cache, so without Python.
 calls     microseconds per call in a loop, Python included, beside eager PyTorch
+layer     linear_cross_entropy's milliseconds and MiB, forward and backward, beside PyTorch's own losses
 """
 
 import os
@@ -23,7 +24,7 @@ import torch
 from torch.nn import functional
 
 import idealmax
-from benchmarks import report
+from benchmarks import output_layer, report
 
 TESTS = Path(__file__).parent.parent / "tests"
 sys.path.append(str(TESTS))
@@ -61,6 +62,7 @@ CALLS = [
     ("cross_entropy", (16, 21, 256, 256)),
     ("log_softmax", (4096, 50_257)),
 ]
+LAYERS = [(4096, 768, 50_257), (4096, 4096, 128_256)]  # tokens, width and classes
 SEARCHED = {"rows": (203, -1), "split rows": (40_003, -1), "columns": (24, 0), "split columns": (3000, 0)}
 SEARCH_EFFORT = {"batch": 512, "rounds": 30}
 
@@ -140,9 +142,9 @@ def bandwidths(dtype, case):
     }
 
 
-def loop_microseconds(run):
+def loop_microseconds(run, rounds=None):
     times = []
-    for _ in range(ROUNDS):
+    for _ in range(rounds or ROUNDS):
         torch.cuda.synchronize()
         start = time.perf_counter()
         for _ in range(ROUNDS):
@@ -167,6 +169,23 @@ def call_times(name, shape):
     return dict(zip(("idealmax", "eager"), map(loop_microseconds, runs), strict=True))
 
 
+def layer_costs(name, tokens, width, classes):
+    """In bfloat16. The memory is the peak beyond the inputs and their gradients."""
+    h, w = (
+        logits((rows, width), "bfloat16").mul_(0.35 * width**-0.25).requires_grad_()
+        for rows in (tokens, classes)
+    )
+    target = torch.randint(classes, (tokens,), device=DEVICE)
+
+    def run():
+        return torch.autograd.grad(output_layer.LOSSES[name](h, w, target), (h, w))
+
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated() + h.nbytes + w.nbytes
+    milliseconds = loop_microseconds(run, 3) / 1000
+    return {"ms": milliseconds, "MiB": (torch.cuda.max_memory_allocated() - before) / 2**20}
+
+
 def cases():
     searches = {
         f"search {name} {work}": partial(worst_found, name, *layout)
@@ -179,7 +198,12 @@ def cases():
         for dtype in DTYPES
     }
     calls = {f"calls {name} {shape}": partial(call_times, name, shape) for name, shape in CALLS}
-    return {"tests": run_tests} | searches | timings | calls
+    layers = {
+        f"layer {sizes} {name}": partial(layer_costs, name, *sizes)
+        for sizes in LAYERS
+        for name in output_layer.LOSSES
+    }
+    return {"tests": run_tests} | searches | timings | calls | layers
 
 
 def run(chosen, save):

@@ -5,7 +5,6 @@ them best. Each contender runs in a process of its own, so that its peak memory 
 """
 
 import multiprocessing
-import resource
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -65,6 +64,8 @@ def products(tokens, width):
 
 
 def peak_mebibytes():
+    import resource  # which Windows lacks
+
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
 
 

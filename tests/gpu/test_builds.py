@@ -29,6 +29,11 @@ CALLS = {
     "log_softmax": lambda x, axis: idealmax.log_softmax(x, axis, temperature=0.7),
     "logsumexp": idealmax.logsumexp,
     "cross_entropy": lambda x, axis: idealmax.cross_entropy(x, per_slice(x, axis).long(), axis),
+    "entropy": idealmax.entropy,
+    "grad entropy": lambda x, axis: grad.entropy(per_slice(x, axis), x, axis),
+    "output layer": lambda x, axis: grad.linear_cross_entropy(
+        x[:, :2], x[:2].T, per_slice(x, axis).long(), z_loss=1e-4
+    ),
     "grad softmax": lambda x, axis: grad.softmax(x, x, axis),
     "grad log_softmax": lambda x, axis: grad.log_softmax(x, x, axis),
     "grad logsumexp": lambda x, axis: grad.logsumexp(per_slice(x, axis), x, axis),
@@ -50,6 +55,9 @@ BUILDS = [
     ("log_softmax", F32, (4096, 64), 0),
     ("logsumexp", F16, (256, 64), 0),
     ("cross_entropy", BF16, (2, 50_257), 1),
+    ("entropy", F32, (2, 50_257), 1),
+    ("grad entropy", BF16, (2, 50_257), 1),
+    ("output layer", BF16, (4, 50_257), 1),
     ("grad softmax", F32, (2, 16384), 1),
     ("grad log_softmax", BF16, (4, 128_256), 1),
     ("grad logsumexp", F32, (64, 32), 1),

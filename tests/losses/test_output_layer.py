@@ -189,6 +189,34 @@ def test_bad_input(put, wrong, error, message):
         idealmax.linear_cross_entropy(**given | {"h": put(given["h"])} | wrong)
 
 
+def test_jax_on_several_devices(python):
+    """Within `shard_map`, the replicated matrix's gradient must be summed over the devices."""
+    script = """
+        import jax, numpy as np, idealmax
+        from jax.sharding import AxisType, NamedSharding, PartitionSpec as P
+        jax.config.update("jax_num_cpu_devices", 2)
+        rng = np.random.default_rng(0)
+        h, w, target = rng.random((12, 4), "f4"), rng.random((6, 4), "f4"), rng.integers(6, size=12)
+        mesh, specs = jax.make_mesh((2,), ("d",), axis_types=(AxisType.Explicit,)), (P("d"), P(), P("d"))
+        loss = lambda *arrays: idealmax.linear_cross_entropy(*arrays, reduction="sum", block_size=4)
+        summed = lambda *arrays: jax.lax.psum(loss(*arrays), "d")
+        mapped = jax.shard_map(summed, mesh=mesh, in_specs=specs, out_specs=P())
+        sharded = [jax.device_put(a, NamedSharding(mesh, spec)) for a, spec in zip((h, w, target), specs)]
+        wanted = idealmax.grad.linear_cross_entropy(h, w, target, reduction="sum")[2]
+        for function in (loss, mapped):
+            with (getattr(jax, "set_mesh", None) or jax.sharding.use_mesh)(mesh):
+                print(np.allclose(jax.jit(jax.grad(function, 1))(*sharded), wanted, atol=1e-5))
+    """
+    assert python(script).split() == ["True", "True"]
+
+
+def test_jax_sums_a_large_matrix_in_parts(monkeypatch):
+    monkeypatch.setattr("idealmax.adapters.jax.layer.PART_ENTRIES", 10)
+    given = problem("float32")
+    found = grad.linear_cross_entropy(**given | {"h": jnp.asarray(given["h"])}, block_size=5)
+    check(found, plain(given, {}, 1.0), "float32")
+
+
 def test_no_gradient_is_lost_in_silence():
     arrays = problem("float64")
     given = tensors(arrays)

@@ -102,5 +102,5 @@ def times_theta(call: Call, theta: Theta, x: Value) -> Value:
     """`θ·x`, where 0·inf is 0 and NaN stays."""
     x = stretched(theta, x) * (theta.value * theta.half)
     if call.odd:
-        x = tl.where((theta.sign == 0) & (x == x), 0.0, x * theta.sign)
+        x = tl.where(x == x, tl.where(theta.sign == 0, 0.0, x * theta.sign), x)
     return x

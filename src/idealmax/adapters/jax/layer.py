@@ -8,9 +8,14 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
+from jax.lax import dynamic_slice_in_dim, dynamic_update_slice_in_dim
+from jax.sharding import AxisType, NamedSharding
+from jax.sharding import PartitionSpec as P
 
 from idealmax.adapters import jax as adapter
-from idealmax.adapters.jax.library import JAX, held
+from idealmax.adapters.jax.choice import usual_promotion
+from idealmax.adapters.jax.compiled import Compiled
+from idealmax.adapters.jax.library import JAX, auto_axes, held
 from idealmax.core.axes import Shape
 from idealmax.core.layer import blocks
 from idealmax.core.layer.call import (
@@ -25,13 +30,13 @@ from idealmax.core.layer.call import (
     no_gradient_for,
     typed,
 )
-from idealmax.core.layer.products import Arrays, Products, Step, even_size
+from idealmax.core.layer.products import PART_ENTRIES, Arrays, Products, Step, even_size
 from idealmax.core.op import Arguments, Op
 from idealmax.core.scores import Array
 
 
 class _Products(Products):
-    library, on_host = JAX, False
+    library, on_host = Compiled(), False
     apply: Any = staticmethod(adapter.apply)
     arange: Any = staticmethod(jnp.arange)
 
@@ -51,25 +56,66 @@ class _Products(Products):
         return total.at[index].add(terms)
 
     def add_product(self, total: Array | None, a: Array, b: Array, type_name: str) -> Array:
-        product = jnp.matmul(a, b, preferred_element_type=held(type_name))
-        return product if total is None else total + product
+        """In parts, since XLA's CPU compiler would hold the whole product beside the sum."""
+        product = partial(jnp.matmul, preferred_element_type=held(type_name))
+        size = max(PART_ENTRIES // max(b.shape[1], 1), 1)
+        if total is None:
+            return product(a, b)
+        if len(a) <= 4 * size or jax.default_backend() != "cpu":
+            return total + product(a, b)
+
+        def add(total: Array, first: Any, size: int) -> Array:
+            part, columns = (
+                dynamic_slice_in_dim(total, first, size),
+                dynamic_slice_in_dim(a.T, first, size, 1),
+            )
+            return dynamic_update_slice_in_dim(total, part + product(columns.T, b), first, 0)
+
+        parts, rest = divmod(len(a), size)
+        total = jax.lax.fori_loop(0, parts, lambda part, total: add(total, part * size, size), total)
+        return add(total, parts * size, rest)
 
     def scan(
         self, step: Step, sums: Arrays, tokens: Arrays, counted: Array, most: int
     ) -> tuple[Arrays, Arrays]:
-        """The first block stands apart: it may be smaller than the others, and it begins the sums."""
-        n = counted.shape[0]
+        """The last block is filled up with tokens that do not count."""
+        n = len(counted)
+        if n <= most:
+            return step(sums, tokens)
         size = even_size(n, most)
-        later = max(n - 1, 0) // size
-        start = n - later * size
-        sums, first = step(sums, jax.tree.map(lambda each: each[:start], tokens))
-        if not later:
-            return sums, first
-        stacked = jax.tree.map(lambda each: each[start:].reshape(later, size, *each.shape[1:]), tokens)
-        sums, others = jax.lax.scan(step, sums, stacked)
-        return sums, jax.tree.map(
-            lambda a, b: jnp.concatenate([a, b.reshape(n - start, *a.shape[1:])]), first, others
+        count = -(-n // size)
+
+        def stacked(each: Array) -> Array:
+            padding = [(0, count * size - n)] + [(0, 0)] * (each.ndim - 1)
+            return jnp.pad(each, padding).reshape(count, size, *each.shape[1:])
+
+        tokens = jax.tree.map(stacked, tokens)
+        shapes = jax.eval_shape(lambda: step(sums, jax.tree.map(lambda each: each[0], tokens))[0])
+        zeros = jax.tree.map(lambda each: jnp.zeros(each.shape, each.dtype), shapes)
+        sums, results = jax.lax.scan(step, _varying_like(tokens, zeros), tokens)
+        return sums, jax.tree.map(lambda each: each.reshape(count * size, *each.shape[2:])[:n], results)
+
+
+def _varying_like(models: Any, arrays: Any) -> Any:
+    """Within a `shard_map`, mark arrays as differing from device to device wherever one of `models` does."""
+
+    def axes(array: Array) -> frozenset[Any]:
+        aval = jax.typeof(array)
+        return (
+            aval.manual_axis_type.varying
+            if hasattr(aval, "manual_axis_type")
+            else getattr(aval, "vma", frozenset())
         )
+
+    def marked(array: Array) -> Array:
+        if not (missing := tuple(wanted - axes(array))):
+            return array
+        if hasattr(jax.lax, "pcast"):
+            return jax.lax.pcast(array, missing, to="varying")
+        return getattr(jax.lax, "pvary")(array, missing)  # noqa: B009 (its earlier name)
+
+    wanted = frozenset[Any]().union(*map(axes, jax.tree.leaves(models)))
+    return jax.tree.map(marked, arrays)
 
 
 class _Static(NamedTuple):
@@ -88,8 +134,10 @@ def run(inputs: Inputs, settings: Settings, dtype: Any, seeds: Seeds | None) -> 
     settings = typed(settings, arrays.h.dtype.name, arrays.w.dtype.name, dtype)
     settings = settings._replace(product=held(settings.product).name, result=held(settings.result).name)
     seeds = seeds and Seeds._make(map(_adopted, seeds))
-    blocks.check(_Products(), arrays._replace(**numbers), settings, seeds)
+    with usual_promotion():
+        blocks.check(_Products(), arrays._replace(**numbers), settings, seeds)
     static = _Static(settings, tuple(numbers.items()))
+    arrays = _varying_like(arrays, arrays)  # so that JAX sums a replicated w's gradient over the devices
     if seeds is None:
         return Outputs(*_differentiable(static, arrays), None, None, None)
     y, entropy, *gradients = _evaluate(static, (True, True, arrays.bias is not None), arrays, seeds)
@@ -109,8 +157,26 @@ def _like(gradients: Any, arrays: Inputs) -> list[Array | None]:
 
 @partial(jax.jit, static_argnums=(0, 1))
 def _evaluate(static: _Static, wanted: Wanted, arrays: Inputs, seeds: Seeds | None = None) -> Outputs:
-    inputs = arrays._replace(**dict(static.numbers))
-    return blocks.evaluate(_Products(), inputs, static.settings, wanted, seeds)
+    """Under explicit sharding, XLA may shard the blocks as it likes. The results follow the arguments."""
+    settings = static.settings
+
+    def evaluate(arrays: Inputs, seeds: Seeds | None) -> Outputs:
+        with usual_promotion():
+            return blocks.evaluate(
+                _Products(), arrays._replace(**dict(static.numbers)), settings, wanted, seeds
+            )
+
+    shardings = [None if array is None else jax.typeof(array).sharding for array in arrays[:3]]
+    mesh = max((each.mesh for each in shardings if each is not None), key=lambda mesh: len(mesh.axis_names))
+    if AxisType.Explicit not in mesh.axis_types:
+        return evaluate(arrays, seeds)
+    tokens = P(*jax.typeof(arrays.h).sharding.spec[: arrays.h.ndim - 1])
+    specs = [tokens if settings.reduction == "none" else P(), tokens if settings.return_entropy else None]
+    specs += [
+        each.spec if each and is_wanted else None for each, is_wanted in zip(shardings, wanted, strict=True)
+    ]
+    results = Outputs._make(None if spec is None else NamedSharding(mesh, spec) for spec in specs)
+    return auto_axes(evaluate, out_sharding=results)(arrays, seeds)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0,))
@@ -135,7 +201,7 @@ def _backward(static: _Static, kept: Any, cotangents: Any) -> tuple[Inputs]:
     dy, d_entropy = (None if isinstance(each, SymbolicZero) else each for each in cotangents)
     dy = jnp.zeros(cotangents[0].shape, cotangents[0].dtype) if dy is None else dy
     if static.settings.can_anticipate:
-        gradients = jax.tree.map(lambda dx: dx * dy, gradients)
+        gradients = jax.tree.map(lambda dx: dx * dy.astype(dx.dtype), gradients)
     else:
         static = static._replace(settings=static.settings._replace(return_entropy=False))
         gradients = _evaluate(

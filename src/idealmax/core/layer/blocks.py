@@ -21,8 +21,8 @@ from idealmax.core.targets import is_counted, mean_divisor
 BLOCK_BYTES = 100 * 2**20
 """For a block's temporaries; or half as much as w's gradient takes, if that is more. Each block passes over
 all of w and its gradient, so one that is small beside them leaves the products waiting for memory."""
-CACHED_ENTRIES = 2**22
-"""On the host, a block that is larger than this and than w gains nothing, and leaves the cache."""
+ENOUGH_TOKENS, CACHED_ENTRIES = 512, 2**20
+"""On the host, a block with more tokens than this or the width gains nothing, unless it fits in the cache."""
 
 
 def check(products: Products, inputs: Inputs, settings: Settings, seeds: Seeds | None) -> None:
@@ -122,14 +122,18 @@ class _Layer:
 
     def block_size(self, entropy_gradient: bool) -> int:
         settings, (classes, width), (*_, where, bias) = self.settings, self.w.shape, self.options
-        work, capped = itemsize(settings.work), settings.softcap is not None
-        copies = (settings.work != settings.product) + capped + entropy_gradient
-        copies += (not self.products.on_host) + (bias is not None and prod(bias.shape[:-1]) > 1)
-        per_entry = itemsize(settings.product) + copies * work + 2 * capped + 2 * (where is not None)
+        product, work, on_host = itemsize(settings.product), itemsize(settings.work), self.products.on_host
+        widened = work * (work != product)
+        if settings.softcap is None:  # the logits and their gradient
+            per_entry = product + (widened if on_host else product)
+        else:  # the logits, their tanh, two masks, the capped logits and their gradient
+            per_entry = product + widened + 2 + work * (1 if on_host else 2)
+        per_entry += work * (entropy_gradient + (bias is not None and prod(bias.shape[:-1]) > 1))
+        per_entry += 2 * (where is not None)
         budget = max(BLOCK_BYTES, classes * width * itemsize(settings.summed) // 2)
         most = budget // max(classes * per_entry + width * work, 1)
-        if self.products.on_host:
-            most = min(most, max(CACHED_ENTRIES // max(classes, 1), width))
+        if on_host:
+            most = min(most, max(ENOUGH_TOKENS, width, CACHED_ENTRIES // max(classes, 1)))
         return max(most // 16 * 16 or most, 1)
 
     def step(self, sums: Arrays, block: Arrays) -> tuple[Arrays, Arrays]:
@@ -139,7 +143,10 @@ class _Layer:
         theta, temperature, where, bias = (self._rows(option, numbers) for option in self.options)
         h, shape = self.library.rounded(h, settings.product), (h.shape[0], self.shape[-1])
         if not products.on_host:  # an ignored token must add nothing, even if it is NaN
-            h = self.xp.where(counted[:, None], h, 0)
+            h, target = (
+                self.xp.where(counted[:, None], h, 0),
+                self.xp.where(counted, target, settings.ignore_index),
+            )
             if settings.return_entropy or d_entropy is not None:
                 where = both(where, counted[:, None])
         x = logits = products.call(

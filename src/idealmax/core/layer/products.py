@@ -18,7 +18,7 @@ Step = Callable[[Arrays, Arrays], tuple[Arrays, Arrays]]
 
 _ROW_MULTIPLE = 16  # of a block's tokens: matrix products work on tiles of about this many rows
 _PITCH_MULTIPLE = 32  # of entries: rows that begin on a cache line are written sooner by a matrix product
-_PART_ENTRIES = 2**20  # of a product that is made only to be added, so that it is still in the cache then
+PART_ENTRIES = 2**20  # of a product that is made only to be added, so that it is still in the cache then
 
 
 class Products:
@@ -73,7 +73,7 @@ class Products:
         """`total + a @ b` in that type. None stands for zeros."""
         if total is None:
             total = self.zeros((a.shape[0], b.shape[1]), type_name)
-        step = max(_PART_ENTRIES // max(b.shape[1], 1) if self.on_host else a.shape[0], 1)
+        step = max(PART_ENTRIES // max(b.shape[1], 1) if self.on_host else a.shape[0], 1)
         for first in range(0, a.shape[0], step):
             part = total[first : first + step]
             out = self.scratch("part", part.shape, self.library.type_name(a.dtype))

@@ -38,13 +38,6 @@ def _options(
     return arrays
 
 
-def _indices(index: Array, ignored: int | None) -> Array:
-    """The kernels skip a negative index. The check has made each ignored one so, if it could read them."""
-    if ignored is None or ignored < 0:
-        return index
-    return index - (index == ignored) * (ignored + 1)
-
-
 def _loss(scores: Scores, arrays: Arrays) -> Any:
     return finished(launch(CrossEntropy, scores, arrays | {"result": New(Fit.SLICES, scores.work)})["result"])
 
@@ -105,7 +98,7 @@ def _log_prob_binding(unwrap: Unwrap) -> Callable[..., Any]:
 
 @with_binding(_log_prob_binding)
 def log_prob(scores: Scores, index: Array, ignored: int | None = None) -> Any:
-    return rounded(0 - _loss(scores, {"index": _indices(index, ignored)}), scores.result)
+    return rounded(0 - _loss(scores, {"index": index}), scores.result)
 
 
 def _grad_log_prob_binding(unwrap: Unwrap) -> Callable[..., Any]:
@@ -122,14 +115,16 @@ def _grad_log_prob_binding(unwrap: Unwrap) -> Callable[..., Any]:
 
 @with_binding(_grad_log_prob_binding)
 def grad_log_prob(scores: Scores, dy: Array, index: Array, ignored: int | None = None) -> Any:
-    return _loss_and_gradient(scores, 0 - dy, {"index": _indices(index, ignored)})[1]
+    return _loss_and_gradient(scores, 0 - dy, {"index": index})[1]
 
 
 def log_prob_several(scores: Scores, index: Array, k: int, ignored: int | None) -> Array:
     values = New(Fit.COUNTED, None, k)
     if not k:
         return np.empty(values.shape(scores), named(scores.result))
-    arrays = {"index": _indices(index, ignored), "k": np.array(k), "values": values}
+    if ignored is not None and ignored >= 0:  # the check could not read the indices
+        index = index - (index == ignored) * (ignored + 1)
+    arrays = {"index": index, "k": np.array(k), "values": values}
     return launch(LogProbSeveral, scores, arrays)["values"]
 
 
@@ -173,11 +168,8 @@ def _cross_entropy_binding(unwrap: Unwrap) -> Callable[..., Any]:
 
 @with_binding(_cross_entropy_binding)
 def cross_entropy(scores: Scores, target: Array, *options: Any) -> Any:
-    return _loss(scores, _classes(scores, target, *options))
-
-
-def _classes(scores: Scores, target: Array, weight: Array | None, ignored: int, *options: Any) -> Arrays:
-    return {"index": _indices(target, ignored)} | _options(scores, weight, ignored, *options)
+    """The check has made every ignored target negative, which the kernels skip."""
+    return _loss(scores, {"index": target} | _options(scores, *options))
 
 
 def soft_cross_entropy(scores: Scores, target: Array, *options: Any) -> Any:
@@ -200,7 +192,7 @@ def _grad_cross_entropy_binding(unwrap: Unwrap) -> Callable[..., Any]:
 
 @with_binding(_grad_cross_entropy_binding)
 def grad_cross_entropy(scores: Scores, dy: Array, target: Array, *options: Any) -> Any:
-    return _loss_and_gradient(scores, dy, _classes(scores, target, *options))
+    return _loss_and_gradient(scores, dy, {"index": target} | _options(scores, *options))
 
 
 def grad_soft_cross_entropy(scores: Scores, dy: Array, target: Array, *options: Any) -> Any:
@@ -209,7 +201,8 @@ def grad_soft_cross_entropy(scores: Scores, dy: Array, target: Array, *options: 
 
 def grad_cross_entropy_z_loss_in_place(scores: Scores, dy: Array, target: Array, *options: Any) -> Any:
     """After the loss's five options may come the array to write the gradient into."""
-    return _loss_and_gradient(scores, dy, _classes(scores, target, *options[:5]), *options[5:])[::-1]
+    arrays = {"index": target} | _options(scores, *options[:5])
+    return _loss_and_gradient(scores, dy, arrays, *options[5:])[::-1]
 
 
 @Declared

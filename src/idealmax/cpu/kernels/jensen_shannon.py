@@ -101,7 +101,10 @@ class JensenShannonGradient(JensenShannon):
 
         total, moment, likely_moment = tile.fold(Together(Sum(UNROLL), Sum(UNROLL), Add()), terms)
         others, moment = total.rounded() * (1 / _LIFT), moment.rounded() * (1 / _LIFT)
-        mean, slice_dy = fma(likely_moment, 1 / _LIFT, moment), tile.take("slice_dy", self.dtype) * self.shares[0]
+        mean, slice_dy = (
+            fma(likely_moment, 1 / _LIFT, moment),
+            tile.take("slice_dy", self.dtype) * self.shares[0],
+        )
         at_likely = others * mean - moment
 
         def step(at: Cursor) -> Value:
