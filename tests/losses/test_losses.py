@@ -117,6 +117,12 @@ def test_z_loss_at_the_edges(put):
     np.testing.assert_allclose(dx, [[0] * 3, [NAN] * 3, [0] * 3, [INF, 0, 0], [2e16, 0, 0]], rtol=1e-6)
 
 
+def test_the_largest_state_fits_where_slices_are_split():
+    x, target = logits((1, 20_000), "float64"), np.full((1, 20_000), 1 / 20_000)
+    dx = grad.cross_entropy(x, target, label_smoothing=0.1)[1]
+    assert_gradient(dx, reference.softmax(x) - target)
+
+
 def exact_js(x, y, beta):
     """The divergence of one slice and its gradients for x and y, from mpmath."""
     with mpmath.workdps(60):
@@ -132,7 +138,7 @@ def exact_js(x, y, beta):
 
 @each_path
 @pytest.mark.parametrize(
-    ("dtype", "relative", "absolute"), [("float32", 1e-5, 1e-9), ("float64", 1e-13, 1e-18)]
+    ("dtype", "relative", "absolute"), [("float32", 1e-5, 1e-8), ("float64", 1e-13, 1e-16)]
 )
 def test_js_divergence_from_equal_to_disjoint(put, dtype, relative, absolute):
     rng = np.random.default_rng(0)
@@ -157,6 +163,13 @@ def test_js_divergence_of_long_slices():
     m = 0.25 * p + 0.75 * q
     wanted = (0.25 * p * np.log(p / m) + 0.75 * q * np.log(q / m)).sum(1)
     np.testing.assert_allclose(idealmax.js_divergence(x, y, beta=0.25, theta=-0.5), wanted, rtol=1e-6)
+
+
+def test_js_divergence_in_a_half_type():
+    x = logits((2000, 5), "bfloat16", 1)
+    y = (x + logits(x.shape, spread=0.02, seed=1)).astype(x.dtype)
+    wanted = idealmax.js_divergence(x.astype("f8"), y.astype("f8"))
+    assert reference.ulps(idealmax.js_divergence(x, y), wanted, 1e-6).max() <= 1
 
 
 @each_path

@@ -124,6 +124,8 @@ def run(inputs: Inputs, settings: Settings, dtype: Any, seeds: Seeds | None = No
         if value is None and at in (0, 1, 3):
             raise TypeError(f"{name} must be an array, not None")
         refuse_mask(name, value)
+    if seeds is not None and seeds.dy is None:
+        raise TypeError("dy must be a number or an array, not None")
     return _adapter(inputs).run(inputs, settings, dtype, seeds)
 
 

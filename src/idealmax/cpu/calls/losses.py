@@ -135,7 +135,11 @@ def grad_log_prob_several(scores: Scores, dy: Array, index: Array, k: int, ignor
     (axis,), counted, target = scores.axes, index >= 0, np.zeros_like(scores.x, named(scores.work))
     places = [*np.indices(index.shape, sparse=True)]
     places[axis] = np.maximum(index, 0)
-    np.add.at(target, tuple(places), np.where(counted, dy.astype(target.dtype), 0))
+    offsets = sum(
+        place * (stride // target.itemsize) for place, stride in zip(places, target.strides, strict=True)
+    )
+    terms = np.where(counted, dy.astype(target.dtype), 0)
+    np.add.at(target.ravel("K"), np.ravel(offsets), terms.ravel())  # it is quick only on vectors
     arrays = {"target": target, "index": np.where(counted.any(axis), 0, -1)}
     return _loss_and_gradient(
         scores, np.array(-1.0), arrays, target if scores.work == scores.result else None
@@ -245,9 +249,9 @@ def _mixture(other: Array, share: float, other_share: float) -> Arrays:
 
 
 def js_divergence(scores: Scores, y: Array, promote: bool, beta: float) -> Any:
-    return finished(
-        launch(JensenShannon, scores, _mixture(y, beta, 1 - beta) | {"result": PER_SLICE})["result"]
-    )
+    """A half type's coarser exponential would show where p is near q."""
+    arrays = _mixture(y, beta, 1 - beta) | {"result": New(Fit.SLICES, scores.result)}
+    return finished(launch(JensenShannon, scores._replace(result=scores.work), arrays)["result"])
 
 
 def grad_js_divergence(scores: Scores, dy: Array, y: Array, promote: bool, beta: float, wrt: str) -> Array:

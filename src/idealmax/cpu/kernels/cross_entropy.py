@@ -71,8 +71,8 @@ class CrossEntropy(Kernel):
         return select(live.hi > 0, self.scalars["smoothing"].to(self.dtype) / live.rounded(), 0)
 
     def _class(self, tile: Tile) -> Value:
-        """The index, made safe to read at even if it is ignored or could not be checked."""
-        return minimum(maximum(tile.take("index", "int64"), 0), tile.block.geometry.n - 1)
+        """The index, or 0 if it is ignored."""
+        return maximum(tile.take("index", "int64"), 0)
 
     def _pick(self, tile: Tile, theta: Theta) -> Value:
         index = self._class(tile)
