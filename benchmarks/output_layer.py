@@ -18,7 +18,6 @@ from benchmarks import report
 
 CLASSES = 50_257
 WIDTHS = (64, 768)
-SECONDS = 3  # a contender repeats until it has had this long, and its best time counts
 
 LOSSES = {
     "idealmax": idealmax.linear_cross_entropy,
@@ -37,9 +36,10 @@ def problem(tokens, width):
     return h, w, torch.randint(CLASSES, (tokens,))
 
 
-def best_time(run, seconds=SECONDS):
+def best_time(run, seconds=2, least=2):
+    """Of at least `least` runs, since the first may meet memory that the machine has never touched."""
     times = []
-    while sum(times) < seconds:
+    while len(times) < least or sum(times) < seconds:
         start = time.perf_counter()
         run()
         times.append(time.perf_counter() - start)
@@ -59,7 +59,7 @@ def products(tokens, width):
 
     pitch = CLASSES + -CLASSES % 32  # rows that begin on a cache line are written sooner
     blocks = [torch.zeros(size, pitch)[:, :CLASSES] for size in (64, 128, 256, 512, 1024)]
-    fastest = min(blocks, key=lambda logits: best_time(partial(run, logits, min(tokens, 1024)), 0.3))
+    fastest = min(blocks, key=lambda logits: best_time(partial(run, logits, min(tokens, 1024)), 0.3, 1))
     return {"seconds": best_time(partial(run, fastest, tokens))}
 
 

@@ -1,7 +1,6 @@
 """A training step of distilgpt2, forward and backward, with its own loss and with `linear_cross_entropy`.
 
-It needs `transformers`, and downloads the model from huggingface.co. Memory is the process's peak, and how
-far that lies above the loaded model and its gradients.
+It needs `transformers`, and downloads the model from huggingface.co. Memory is the whole process's peak.
 """
 
 from pathlib import Path
@@ -40,10 +39,10 @@ def measure(name, batch):
         (loss := LOSSES[name](model, tokens)).backward()
         found["loss"] = loss.item()
 
-    step(tokens[:1, :2])
-    before, seconds = peak_mebibytes(), best_time(lambda: step(tokens))
+    step(tokens[:1, :2])  # loads the kernels
+    seconds = best_time(lambda: step(tokens))
     found["gradient norm"] = sum(p.grad.square().sum().item() for p in model.parameters()) ** 0.5
-    return {"seconds": seconds, "peak MiB": peak_mebibytes(), "above": peak_mebibytes() - before} | found
+    return {"seconds": seconds, "peak MiB": peak_mebibytes()} | found
 
 
 def main():

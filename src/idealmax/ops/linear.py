@@ -118,7 +118,9 @@ def run(inputs: Inputs, settings: Settings, dtype: Any, seeds: Seeds | None = No
     name, scale = given_scale(inputs.theta, inputs.temperature)
     if isinstance(scale, Real):
         check_scale_value(name, scale := float(scale))
-        inputs = Inputs(*inputs[:4], *((scale, None) if name == "theta" else (None, scale)), *inputs[6:])
+        inputs = Inputs._make(
+            scale if field == name else inputs[at] for at, field in enumerate(Inputs._fields)
+        )
     for at, value in enumerate(inputs):
         name = "index" if settings.log_prob and at == 3 else Inputs._fields[at]
         if value is None and at in (0, 1, 3):

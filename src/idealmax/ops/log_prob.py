@@ -153,7 +153,7 @@ class LogProbSeveral(Op):
         Argument("k", "SymInt"),
         Argument("ignore_index", "int?"),
     )
-    summarise, merge, conclude = LogProb.summarise, LogProb.merge, LogProb.conclude  # type: ignore[assignment]
+    summarise, merge, conclude = LogProb.summarise, LogProb.merge, LogProb.conclude
 
     def results(self, *own: Any) -> tuple[Result, ...]:
         return (Result(Rule.RESIZED, own[1]),)

@@ -148,7 +148,7 @@ def _adopted(value: Any) -> Any:
     return value if value is None or isinstance(value, jax.Array) else JAX.adopt(value, None)[0]
 
 
-def _like(gradients: Any, arrays: Inputs) -> list[Array | None]:
+def _like(gradients: Any, arrays: Arrays) -> list[Array | None]:
     return [
         dx if dx is None or not jnp.issubdtype(like.dtype, jnp.floating) else dx.astype(held(like.dtype.name))
         for dx, like in zip(gradients, arrays, strict=False)
@@ -186,7 +186,7 @@ def _differentiable(static: _Static, arrays: Inputs) -> tuple[Array, Array | Non
 
 def _forward(static: _Static, primals: Inputs) -> tuple[Any, Any]:
     """What is kept must be arrays, so an empty tuple in place of None marks each gradient that is wanted."""
-    arrays = Inputs._make(None if primal is None else primal.value for primal in primals)
+    arrays: Any = Inputs._make(None if primal is None else primal.value for primal in primals)
     moves = [primal is not None and primal.perturbed for primal in primals]
     for name, value, moving in list(zip(Inputs._fields, arrays, moves, strict=True))[3:]:
         if moving and jnp.issubdtype(value.dtype, jnp.floating):

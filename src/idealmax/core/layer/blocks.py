@@ -209,7 +209,7 @@ class _Layer:
         return total + xp.reshape(dx, total.shape)
 
 
-def like_inputs(library: Library, gradients: Sequence[Array | None], inputs: Inputs) -> list[Array | None]:
+def like_inputs(library: Library, gradients: Sequence[Array | None], inputs: Arrays) -> list[Array | None]:
     """The gradients for h, w and bias in those arguments' own types."""
     return [
         None if gradient is None else library.rounded(gradient, as_float(library.type_name(like.dtype)))

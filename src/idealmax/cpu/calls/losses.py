@@ -133,7 +133,7 @@ def log_prob_several(scores: Scores, index: Array, k: int, ignored: int | None) 
 def grad_log_prob_several(scores: Scores, dy: Array, index: Array, k: int, ignored: int | None) -> Array:
     """Minus the gradient of a cross-entropy whose target is `dy`, summed at the indices."""
     (axis,), counted, target = scores.axes, index >= 0, np.zeros_like(scores.x, named(scores.work))
-    places = [*np.indices(index.shape, sparse=True)]
+    places: list[Array] = [*np.indices(index.shape, sparse=True)]
     places[axis] = np.maximum(index, 0)
     offsets = sum(
         place * (stride // target.itemsize) for place, stride in zip(places, target.strides, strict=True)
