@@ -97,12 +97,12 @@ def test_long_rows_become_their_gradient_in_place(set_threads):
 
 def test_the_logits_are_never_held_whole():
     rng = np.random.default_rng(4)
-    h, w = rng.normal(size=(1024, 4)).astype("f4"), rng.normal(size=(40_001, 4)).astype("f4")
+    h, w = rng.normal(size=(1536, 4)).astype("f4"), rng.normal(size=(40_001, 4)).astype("f4")
     grad.linear_cross_entropy(h[:2], w, [0, 1])
     tracemalloc.start()
     try:
-        grad.linear_cross_entropy(h, w, np.arange(1024))
-        assert tracemalloc.get_traced_memory()[1] < len(h) * len(w) * 4 / 4
+        grad.linear_cross_entropy(h, w, np.arange(len(h)))
+        assert tracemalloc.get_traced_memory()[1] < 100 * 2**20  # the logits would take 234 MiB
     finally:
         tracemalloc.stop()
 
