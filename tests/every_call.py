@@ -23,6 +23,10 @@ CALLS = {
     "top_k, log": lambda a, axis, **o: im.top_k(a.x, POSITIONS, axis, log=True, **o),
     "log_prob": lambda a, axis, **o: im.log_prob(a.x, a.index, axis, **o),
     "log_prob, one index": lambda a, axis, **o: im.log_prob(a.x, 7, axis, **o),
+    "log_prob, ignoring": lambda a, axis, **o: im.log_prob(a.x, a.index, axis, ignore_index=3, **o),
+    "log_prob, several": lambda a, axis, **o: im.log_prob(
+        a.x, im.top_k(a.x, K, axis).indices, axis, ignore_index=3, **o),
+    "cross_entropy, z_loss": lambda a, axis, **o: im.cross_entropy(a.x, a.index, axis, z_loss=0.1, **o),
     "cross_entropy": lambda a, axis, **o: im.cross_entropy(a.x, a.index, axis, **o),
     "cross_entropy, weighted": lambda a, axis, **o: im.cross_entropy(
         a.x, a.index, axis, weight=a.weight, ignore_index=3, label_smoothing=0.1, **o),
@@ -33,6 +37,7 @@ CALLS = {
     "kl_divergence": lambda a, axis, **o: im.kl_divergence(a.x, a.y, axis, **o),
     "sample": lambda a, axis, **o: im.sample(a.x, axis, top_p=a.none, rng=0, **o),
     "sample, size": lambda a, axis, **o: im.sample(a.x, axis, size=2, top_k=1, rng=0, **o),
+    "js_divergence": lambda a, axis, **o: im.js_divergence(a.x, a.y, axis, beta=0.3, **o),
     "segment_softmax": lambda a, axis, **o: im.segment_softmax(a.x, a.ids, axis, **o),
     "segment_log_softmax": lambda a, axis, **o: im.segment_log_softmax(a.x, a.ids, axis, **o),
     "segment_logsumexp": lambda a, axis, **o: im.segment_logsumexp(
@@ -56,6 +61,7 @@ CALLS = {
         a.x, a.p, axis, reduction="none", dy=a.dy, **o),
     "grad.entropy": lambda a, axis, **o: grad.entropy(a.dy, a.x, axis, **o),
     "grad.kl_divergence": lambda a, axis, **o: grad.kl_divergence(a.dy, a.x, a.y, axis, wrt="y", **o),
+    "grad.js_divergence": lambda a, axis, **o: grad.js_divergence(a.dy, a.x, a.y, axis, wrt="y", **o),
     "grad.segment_softmax": lambda a, axis, **o: grad.segment_softmax(a.y, a.x, a.ids, axis, **o),
     "grad.segment_log_softmax": lambda a, axis, **o: grad.segment_log_softmax(a.y, a.x, a.ids, axis, **o),
     "grad.segment_logsumexp": lambda a, axis, **o: grad.segment_logsumexp(

@@ -7,6 +7,8 @@ from idealmax.core.loading import load as _load
 from idealmax.ops.cross_entropy import cross_entropy
 from idealmax.ops.cumulative import logcumsumexp
 from idealmax.ops.entropy import entropy, kl_divergence
+from idealmax.ops.jensen_shannon import js_divergence
+from idealmax.ops.linear import linear_cross_entropy, linear_log_prob
 from idealmax.ops.log_prob import log_prob
 from idealmax.ops.runtime import get_num_threads, set_num_threads, warmup
 from idealmax.ops.sample import sample
@@ -23,7 +25,10 @@ __all__ = [
     "entropy",
     "get_num_threads",
     "grad",
+    "js_divergence",
     "kl_divergence",
+    "linear_cross_entropy",
+    "linear_log_prob",
     "log_prob",
     "log_softmax",
     "logcumsumexp",

@@ -12,10 +12,12 @@ from typing import Any
 from idealmax.adapters.dispatch import apply
 from idealmax.core.axes import FIRST, LAST, UNSET, Axis, along
 from idealmax.core.scores import Array
-from idealmax.ops.cross_entropy import CROSS_ENTROPY
+from idealmax.ops.cross_entropy import op_for as cross_entropy_op
 from idealmax.ops.cumulative import LOGCUMSUMEXP
 from idealmax.ops.entropy import ENTROPY, KL_DIVERGENCE
-from idealmax.ops.log_prob import LOG_PROB
+from idealmax.ops.jensen_shannon import JS_DIVERGENCE
+from idealmax.ops.linear_gradients import linear_cross_entropy, linear_log_prob
+from idealmax.ops.log_prob import op_for as log_prob_op
 from idealmax.ops.projection import JACOBIAN
 from idealmax.ops.segments import SEGMENT_LOG_SOFTMAX, SEGMENT_LOGSUMEXP, SEGMENT_SOFTMAX
 from idealmax.ops.softmax import LOG_SOFTMAX, LOGSUMEXP, SOFTMAX
@@ -27,7 +29,10 @@ __all__ = [
     "entmax15",
     "entropy",
     "jacobian",
+    "js_divergence",
     "kl_divergence",
+    "linear_cross_entropy",
+    "linear_log_prob",
     "log_prob",
     "log_softmax",
     "logcumsumexp",
@@ -170,18 +175,20 @@ def log_prob(
     axis: int = LAST,
     *,
     dim: int = UNSET,
+    ignore_index: int | None = None,
     theta: float | Array | None = None,
     temperature: float | Array | None = None,
     where: Array | None = None,
     bias: Array | None = None,
     dtype: Any = None,
 ) -> Array:
-    """`θ·dy·(one_hot(index) − softmax(x))`.
+    """`θ·dy·(one_hot(index) − softmax(x))`, summed over each slice's indices that are not ignored.
 
     >>> log_prob(1.0, [0.0, 0.0], 1)
     array([-0.5,  0.5])
     """
-    return apply(LOG_PROB.grad, (x, along(axis, dim), theta, temperature, where, bias, dtype, dy, index))
+    op, own = log_prob_op(x, index, along(axis, dim), ignore_index)
+    return apply(op.grad, (x, along(axis, dim), theta, temperature, where, bias, dtype, dy, *own))
 
 
 def cross_entropy(
@@ -193,6 +200,7 @@ def cross_entropy(
     weight: Array | None = None,
     ignore_index: int = -100,
     label_smoothing: float = 0.0,
+    z_loss: float = 0.0,
     reduction: str = "mean",
     dy: float | Array = 1.0,
     theta: float | Array | None = None,
@@ -210,8 +218,9 @@ def cross_entropy(
     array([[-0.5,  0.5],
            [ 0. ,  0. ]])
     """
-    own = (dy, target, weight, ignore_index, label_smoothing, reduction)
-    return apply(CROSS_ENTROPY.grad, (x, along(axis, dim), theta, temperature, where, bias, dtype, *own))
+    op, more = cross_entropy_op(z_loss)
+    own = (dy, target, weight, ignore_index, label_smoothing, reduction, *more)
+    return apply(op.grad, (x, along(axis, dim), theta, temperature, where, bias, dtype, *own))
 
 
 def entropy(
@@ -255,6 +264,30 @@ def kl_divergence(
     """
     own = (dy, y, dtype is None, wrt)
     return apply(KL_DIVERGENCE.grad, (x, along(axis, dim), theta, temperature, where, bias, dtype, *own))
+
+
+def js_divergence(
+    dy: Array,
+    x: Array,
+    y: Array,
+    axis: Axis = LAST,
+    *,
+    dim: Axis = UNSET,
+    beta: float = 0.5,
+    wrt: str = "x",
+    theta: float | Array | None = None,
+    temperature: float | Array | None = None,
+    where: Array | None = None,
+    bias: Array | None = None,
+    dtype: Any = None,
+) -> Array:
+    """`θ·dy·β·p·(log(p/m) − KL(p‖m))`. `wrt="y"` gives y's gradient, with q for p and 1 − β for β.
+
+    >>> js_divergence(1.0, [0.0, 0.0], [2.0, 0.0]).round(4)
+    array([-0.1002,  0.1002])
+    """
+    own = (dy, y, dtype is None, beta, wrt)
+    return apply(JS_DIVERGENCE.grad, (x, along(axis, dim), theta, temperature, where, bias, dtype, *own))
 
 
 def top_k(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-import idealmax.adapters.torch  # noqa: F401  (registers the operators, which a saved program may name)
+import idealmax.adapters.torch.layer  # noqa: F401  (registers the operators, which a saved program may name)
 from idealmax.ops.cross_entropy import cross_entropy
 from idealmax.ops.softmax import log_softmax, softmax
 
@@ -38,9 +38,27 @@ class LogSoftmax(torch.nn.LogSoftmax):
 class CrossEntropyLoss(torch.nn.CrossEntropyLoss):
     """`idealmax.cross_entropy` with the classes along axis 1, or along the only axis.
 
+    Beside its namesake's arguments, it takes `z_loss`.
+
     >>> CrossEntropyLoss()(torch.tensor([[2.0, 0.0], [1.0, 5.0]]), torch.tensor([0, -100]))
     tensor(0.1269)
     """
+
+    z_loss = 0.0  # for a module that was pickled without it
+
+    def __init__(
+        self,
+        weight: Tensor | None = None,
+        size_average: bool | None = None,
+        ignore_index: int = -100,
+        reduce: bool | None = None,
+        reduction: str = "mean",
+        label_smoothing: float = 0.0,
+        *,
+        z_loss: float = 0.0,
+    ) -> None:
+        super().__init__(weight, size_average, ignore_index, reduce, reduction, label_smoothing)
+        self.z_loss = z_loss
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
         if input.ndim == 1 and target.shape == (1,) and not target.is_floating_point():
@@ -52,5 +70,6 @@ class CrossEntropyLoss(torch.nn.CrossEntropyLoss):
             weight=self.weight,
             ignore_index=self.ignore_index,
             label_smoothing=self.label_smoothing,
+            z_loss=self.z_loss,
             reduction=self.reduction,
         )

@@ -17,8 +17,8 @@ import idealmax
 from idealmax import grad
 
 FUNCTIONS = [getattr(idealmax, name) for name in idealmax.__all__ if name not in ("grad", "methods", "which")]
-FUNCTIONS = [f for f in FUNCTIONS if "axis" in inspect.signature(f).parameters]
 FUNCTIONS += [getattr(grad, name) for name in grad.__all__]
+FUNCTIONS = [f for f in FUNCTIONS if "axis" in inspect.signature(f).parameters]
 each_function = pytest.mark.parametrize("function", FUNCTIONS, ids=lambda f: f"{f.__module__}.{f.__name__}")
 LIBRARIES = {
     "numpy": (np.asarray, np.asarray),

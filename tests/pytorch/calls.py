@@ -34,6 +34,9 @@ CALLS = {
     "log_prob": lambda x, **o: idealmax.log_prob(x, like(x, INDEX), **o),
     "top_k": lambda x, **o: idealmax.top_k(x, 2, **o).values,
     "kl_divergence": lambda x, **o: idealmax.kl_divergence(x, like(x, OTHER), **o),
+    "js_divergence": lambda x, **o: idealmax.js_divergence(x, like(x, OTHER), beta=0.3, **o),
+    "several log_prob": lambda x, **o: idealmax.log_prob(x, like(x, IGNORING[None]), ignore_index=-100, **o),
+    "z_loss": lambda x, **o: idealmax.cross_entropy(x, like(x, IGNORING), z_loss=0.1, **o),
     "cross_entropy": lambda x, **o: idealmax.cross_entropy(x, like(x, IGNORING), **o),
     "smoothed cross_entropy": lambda x, **o: idealmax.cross_entropy(
         x, like(x, IGNORING), weight=like(x, WEIGHT), label_smoothing=0.2, **o

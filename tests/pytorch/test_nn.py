@@ -14,7 +14,10 @@ import idealmax.nn
 @pytest.mark.parametrize("name", idealmax.nn.__all__)
 def test_signatures_and_pickling(name):
     ours = getattr(idealmax.nn, name)
-    assert inspect.signature(ours) == inspect.signature(getattr(torch.nn, name))
+    own, theirs = (
+        inspect.signature(module).parameters.values() for module in (ours, getattr(torch.nn, name))
+    )
+    assert [(p.name, p.default) for p in own if p.name != "z_loss"] == [(p.name, p.default) for p in theirs]
     assert type(pickle.loads(pickle.dumps(ours()))) is ours
 
 

@@ -23,6 +23,10 @@ OWN = {
     "log_prob": ((INDEX,), (3,)),
     "cross_entropy": ((IGNORING, None, -100, 0.0, "mean"), ()),
     "kl_divergence": ((OTHER, True), (3,)),
+    "js_divergence": ((OTHER, True, 0.3), (3,)),
+    "log_prob_ignoring": ((IGNORING, -100), (3,)),
+    "log_prob_several": ((IGNORING.expand(3, 3), 3, -100), (3, 3)),
+    "cross_entropy_z_loss": ((IGNORING, None, -100, 0.0, "mean", 0.1), ()),
     "top_k": ((2, False), (3, 2)),
     "sample": ((2, None, None, None, normal(3, 2).sigmoid()), None),
     "segment_softmax": ((IDS, None), (3, 5)),
@@ -37,7 +41,7 @@ def test_opcheck(name):
     own, shape = OWN.get(name.removeprefix("grad_"), ((), (3, 5)))
     x = normal(3, 5).softmax(-1)
     if name.startswith("grad_") and name != "grad_jacobian":
-        own = (normal(*shape), *own, *(("x",) if name == "grad_kl_divergence" else ()))
+        own = (normal(*shape), *own, *(("x",) if name.endswith("_divergence") else ()))
     x.requires_grad_(not name.startswith("grad_"))
     report = torch.library.opcheck(
         getattr(torch.ops.idealmax, name), (x, [1], None, None, None, None, None, *own)

@@ -18,7 +18,7 @@ Access = Literal["unit", "zero", "strided"]
 STACK_BYTES = 32 * 1024
 """Up to this much scratch is on a thread's stack, which spares small calls an allocation."""
 
-STATE_BYTES = 128
+STATE_BYTES = 192
 """Room for one slice's mergeable state."""
 
 PIECE_STEP = 64

@@ -23,8 +23,8 @@ if TYPE_CHECKING:
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     name: getattr(load(type(op).__module__), name)
     for name, op in OPS.items()
-    if op.public and not name.startswith("grad_")
-} | {f"grad.{name}": getattr(grad, name) for name in grad.__all__}
+    if op.public and not name.startswith("grad_") and hasattr(load(type(op).__module__), name)
+} | {f"grad.{name}": getattr(grad, name) for name in grad.__all__ if f"grad_{name}" in OPS}
 _DTYPES = ("float16", "bfloat16", "float32", "float64")
 _PORTABLE_LIBRARIES = ("jax (XLA)", "Array API")
 

@@ -37,8 +37,9 @@ class Blocks:
             return value
         axes = rule.pick(self.all_axes, self.axes)
         axes = axes[len(axes) - value.ndim :]
+        resized = self.axes if rule is Rule.RESIZED else ()  # along these, every block needs all of it
         chunks = tuple(
-            self.x.chunks[a] if size == self.x.shape[a] else (size,)
+            self.x.chunks[a] if size == self.x.shape[a] and a not in resized else (size,)
             for a, size in zip(axes, value.shape, strict=True)
         )
         array = (
