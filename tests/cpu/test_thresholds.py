@@ -122,7 +122,12 @@ def test_every_count_of_layers_around_a_block(checked, columns):
 
 @pytest.mark.parametrize(
     ("shape", "layout"),
-    [((NATIVE - 1, 300), "rows"), ((70, 300), "crossed"), ((70, 9001), "crossed"), ((70, 21), "short")],
+    [
+        ((NATIVE - 1, 300), "rows"),
+        ((70, plan.COLUMN_PIECE + 1), "crossed"),
+        ((NATIVE + 3, plan.ROW_PIECE + 1), "crossed"),
+        ((70, 21), "short"),
+    ],
 )
 def test_a_bias_in_the_opposite_order(checked, shape, layout):
     x, bias = normal(shape), normal(shape[::-1])

@@ -8,7 +8,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from idealmax.cpu.dimensions import Dimension, Dimensions
-from idealmax.cpu.simd import Value, Variable, loop, maximum, minimum, select, target, when, word
+from idealmax.cpu.simd import Value, Variable, either, loop, maximum, minimum, select, target, when, word
 from idealmax.cpu.tiles.bands import STRIP_BYTES
 from idealmax.cpu.tiles.tile import UNROLL
 from idealmax.cpu.variant import CACHED_BYTES, LAYOUTS, Choice, Traits
@@ -81,6 +81,9 @@ def make_plan(traits: Traits[Value], itemsizes: Value, outer: Dimensions, along:
     for number in loop(1, along.rank):
         nested.set(nested.get() | along.items[number - 1].unjoined(along.items[number]))
 
+    # Long rows compete for cache sets, so few are transposed at once, and much of each.
+    lanes, group = either(layout == CROSSED, (native, native >> 1), (lanes, group))
+
     def stepping(by_across: Value, step: Value | int) -> Value:
         """The operands with that stride from slice to slice, or else from entry to entry."""
         across_bits = select(across.size > 1, (across.strides == step).flags(), 0)
@@ -88,7 +91,8 @@ def make_plan(traits: Traits[Value], itemsizes: Value, outer: Dimensions, along:
 
     zero = stepping(~rows, 0) & traits.reads
     unit = stepping(layout == COLUMNS, itemsizes) & (traits.reads | traits.writes) & ~zero
-    split = (traits.splits != 0) & (n > select(rows, word(ROW_PIECE), COLUMN_PIECE))
+    as_rows = rows | (layout == CROSSED) & (traits.stashes != 0)  # split, they would be transposed twice
+    split = (traits.splits != 0) & (n > select(as_rows, word(ROW_PIECE), COLUMN_PIECE))
     has_place = select(rows, (n <= LONGEST_STASH) | (unit & traits.holders != 0), ~split)
     stashes, depth = traits.stashes & has_place.to("int64"), select(nested.get() != 0, along.rank, 1)
     choice = Choice(layout, lanes, group, split.to("int64"), stashes, depth, unit, zero, nested.get())
