@@ -9,13 +9,15 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from idealmax.adapters import numpy
+from idealmax.adapters import keys, numpy
 from idealmax.adapters.numpy import BINDINGS
+from idealmax.core.dtypes import is_array, is_sequence, not_an_array
 from idealmax.core.library import Decision
 from idealmax.core.loading import load
 from idealmax.core.op import AXIS, OWN, Arguments, Op, Rule, X, packed, unpacked
 
-_ADAPTERS = {name: name for name in ("numpy", "torch", "jax", "dask", "pandas", "xarray")} | {"jaxlib": "jax"}
+_ADAPTERS = {name: name for name in ("numpy", "torch", "jax", "dask", "pandas", "polars", "scipy", "xarray")}
+_ADAPTERS["jaxlib"] = "jax"
 """The package that defines an array's class, or a base of it, and the adapter that serves the array."""
 _found: dict[type, Any] = {}
 _SCALARS = {type(None), float, int}
@@ -31,7 +33,10 @@ class Probe:
 def _module(array_type: type) -> Any:
     packages = (base.__module__.partition(".")[0] for base in array_type.__mro__)
     other = "array_api" if hasattr(array_type, "__array_namespace__") else "numpy"
-    return load(f"idealmax.adapters.{next((_ADAPTERS[p] for p in packages if p in _ADAPTERS), other)}")
+    name = next((_ADAPTERS[p] for p in packages if p in _ADAPTERS), other)
+    if not (is_array(array_type) or (name == "numpy" and is_sequence(array_type))):
+        raise not_an_array("x", array_type)
+    return load(f"idealmax.adapters.{name}")
 
 
 def _find(array_type: type) -> Any:
@@ -70,6 +75,8 @@ def apply(op: Op, arguments: Arguments, out: Any = None) -> Any:
         return op, (x.x, *arguments[AXIS:])
     else:
         run = _adapter(x.__class__)
+    if op.grouped and (numbered := keys.numbered(op, arguments)):
+        return keys.around(apply, op, arguments, *numbered)
     standard = not (op.one_axis and _is_scalar(x))
     for place in op.options:
         standard = standard and type(arguments[place]) in _SCALARS
@@ -79,13 +86,15 @@ def apply(op: Op, arguments: Arguments, out: Any = None) -> Any:
 
 def decide(op: Op, arguments: Arguments, out: Any = None) -> Decision:
     """Who would do the arithmetic of that call."""
+    if op.grouped and (numbered := keys.numbered(op, arguments)):
+        return keys.around(decide, op, arguments, *numbered)
     if hasattr(adapter := _module(arguments[X].__class__), "around"):
         return adapter.around(decide, op, arguments, None)
     return _standardised(lambda op, arguments, _: adapter.decide(op, arguments), op, arguments, None)
 
 
 def _standardised(run: Any, op: Op, arguments: Arguments, out: Any) -> Any:
-    if _is_labelled(arguments[X]):  # the call on the array beneath comes here again
+    if isinstance(run, partial):  # x is labelled, and the call on the array beneath comes here again
         return run(op, arguments, out)
     for place in op.options:
         if place < len(arguments) and type(arguments[place]) not in _SCALARS:

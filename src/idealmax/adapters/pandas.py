@@ -7,26 +7,24 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from idealmax.adapters.labels import Inner, aligned, numbered_axis, order_of
+from idealmax.adapters.labels import (
+    TABLE_AXES,
+    Inner,
+    check_no_missing,
+    missing_key,
+    not_numbers,
+    numbered_axis,
+    on_table,
+    order_of,
+)
 from idealmax.core.axes import reduced_axes
-from idealmax.core.library import Decision
-from idealmax.core.op import AXIS, OWN, Arguments, Op, Rule, X, packed, unpacked
-
-_NAMES = ("index", "columns")
+from idealmax.core.op import AXIS, Arguments, Op, Rule, X
 
 
 def around(inner: Inner, op: Op, arguments: Arguments, out: Any) -> Any:
     if out is not None:
         raise TypeError("out cannot be used with pandas, which copies on write; assign the result instead")
-    labels = _Labels(arguments[X], arguments[AXIS])
-    given = aligned(op, arguments, labels.align, labels.axes)
-    given[X] = labels.values
-    result = inner(op, given, None)
-    if isinstance(result, Decision):
-        return result._replace(library="pandas")
-    return packed(
-        [labels.wrap(y, r.rule) for y, r in zip(unpacked(result), op.results(*given[OWN:]), strict=True)]
-    )
+    return on_table(inner, op, arguments, _Labels(arguments[X], arguments[AXIS]), "pandas")
 
 
 def numbers_in(name: str, table: Any) -> Any:
@@ -46,15 +44,12 @@ def _column(name: str, column: Any) -> Any:
     if column.dtype == object:
         column = column.astype("Float64") if column.isna().all() else column.convert_dtypes()
     if column.dtype.kind not in "biuf":
-        raise TypeError(
-            f"{name} has type {column.dtype} in column {column.name!r}; it must hold real numbers, "
-            "so select the columns of scores, for example with select_dtypes('number')"
-        )
+        raise not_numbers(name, column.dtype, column.name, "select_dtypes('number')")
     dtype = getattr(column.dtype, "numpy_dtype", None) or getattr(column.dtype, "subtype", column.dtype)
     if not column.hasnans:
         return column.to_numpy(dtype)
-    if name in ("where", "index", "target", "segment_ids", "top_k") and dtype.kind != "f":
-        raise ValueError(f"{name} has missing values, which have no meaning there; use {name}.fillna(value)")
+    if dtype.kind != "f":
+        check_no_missing(name, "fillna")
     return column.to_numpy(dtype if dtype.kind == "f" else np.float64, na_value=np.nan)
 
 
@@ -62,7 +57,7 @@ class _Labels:
     def __init__(self, x: Any, axis: Any) -> None:
         self.x = x = x if isinstance(x, pd.Series | pd.DataFrame) else pd.Series(x)  # an Index or an array
         self.values = numbers_in("x", x)
-        self.axes = reduced_axes(numbered_axis(axis, _NAMES[: x.ndim]), x.ndim)
+        self.axes = reduced_axes(numbered_axis(axis, TABLE_AXES[: x.ndim]), x.ndim)
 
     def align(self, name: str, value: Any, rule: Rule) -> Any:
         if not isinstance(value, pd.Series | pd.DataFrame):
@@ -77,7 +72,7 @@ class _Labels:
         for own, a in enumerate(axes):
             if rule is not Rule.RESIZED or a not in self.axes:
                 values = values[
-                    (slice(None),) * own + (order_of(name, value.axes[own], x.axes[a], _NAMES[a]),)
+                    (slice(None),) * own + (order_of(name, value.axes[own], x.axes[a], TABLE_AXES[a]),)
                 ]
         return values[:, None] if rule is Rule.BROADCAST and axes == [0] and x.ndim == 2 else values
 
@@ -101,3 +96,39 @@ class _Labels:
             return pd.DataFrame(data, *labels, copy=False)
         name = self.x.name if self.x.ndim == 1 else None
         return pd.Series(data, *labels, name=name, copy=False) if data.ndim else data
+
+
+def numbered_keys(ids: Any) -> tuple[Any, Any] | None:
+    """A categorical's keys are all of its categories, in their order."""
+    if ids.ndim != 1 or ids.dtype.kind in "biufc":
+        return None
+    if isinstance(ids.dtype, pd.CategoricalDtype):
+        codes = pd.Categorical(ids).codes
+        keys = pd.Categorical.from_codes(np.arange(len(ids.dtype.categories)), dtype=ids.dtype)
+    else:
+        codes, keys = pd.factorize(ids, sort=True)
+    if (codes < 0).any():
+        raise missing_key(codes.argmin(), "fillna")
+    if ids.dtype == object and pd.api.types.infer_dtype(keys) == "integer":
+        return None
+    keys = keys if isinstance(keys, pd.MultiIndex) else pd.Index(keys, name=getattr(ids, "name", None))
+    return pd.Series(codes, ids.index, copy=False) if isinstance(ids, pd.Series) else codes, keys
+
+
+def _segments_axis(table: Any, axis: Any) -> int:
+    return reduced_axes(numbered_axis(axis, TABLE_AXES[: table.ndim]), table.ndim)[0]
+
+
+def _as_index(keys: Any) -> Any:
+    return keys if isinstance(keys, pd.Index) else pd.Index(np.asarray(keys), name=getattr(keys, "name", None))
+
+
+def with_keys(result: Any, keys: Any, axis: Any) -> Any:
+    return result.set_axis(_as_index(keys), axis=_segments_axis(result, axis))
+
+
+def without_keys(dy: Any, keys: Any, axis: Any) -> Any:
+    if not isinstance(dy, pd.Series | pd.DataFrame):
+        return dy
+    along = _segments_axis(dy, axis)
+    return dy.iloc(axis=along)[order_of("dy", dy.axes[along], _as_index(keys), TABLE_AXES[along])]

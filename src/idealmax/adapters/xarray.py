@@ -5,8 +5,11 @@ from __future__ import annotations
 import sys
 from typing import Any
 
+import numpy as np
+import pandas as pd
 import xarray as xr
 
+from idealmax.adapters import labels as shared
 from idealmax.adapters.labels import Inner, aligned, numbered_axis, order_of
 from idealmax.core.axes import reduced_axes
 from idealmax.core.library import Decision
@@ -90,3 +93,24 @@ class _Labels:
         if rule is Rule.MATRIX and dims[-2] in x.indexes:
             return result.assign_coords({dims[-1]: x.indexes[dims[-2]].to_numpy()})
         return result
+
+
+def numbered_keys(ids: Any) -> tuple[Any, Any] | None:
+    if not isinstance(ids, xr.DataArray) or ids.dtype.kind in "biufc":
+        return None
+    found = shared.numbered_keys(ids.to_numpy())
+    return found and (xr.DataArray(found[0], ids.coords, ids.dims), found[1])
+
+
+def _segments_dim(array: Any, axis: Any) -> Any:
+    return array.dims[reduced_axes(numbered_axis(axis, array.dims), array.ndim)[0]]
+
+
+def with_keys(result: Any, keys: Any, axis: Any) -> Any:
+    return result.assign_coords({_segments_dim(result, axis): np.asarray(keys)})
+
+
+def without_keys(dy: Any, keys: Any, axis: Any) -> Any:
+    if not dy.ndim or (dim := _segments_dim(dy, axis)) not in dy.indexes:
+        return dy
+    return dy.isel({dim: order_of("dy", dy.indexes[dim], pd.Index(np.asarray(keys)), dim)})

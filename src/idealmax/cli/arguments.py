@@ -27,12 +27,12 @@ def parse(argv: Sequence[str]) -> Namespace:
 
     def command(name: str, module: str, summary: str) -> ArgumentParser:
         sub = commands.add_parser(name, help=summary, description=f"Print {summary}.", allow_abbrev=False)
-        sub.set_defaults(module=module)
+        sub.set_defaults(module=module, by=None)
         return sub
 
-    _add_data(command("softmax", "core", "the probabilities of each slice"))
-    _add_data(command("log-softmax", "core", "the log-probabilities of each slice"))
-    _add_data(command("logsumexp", "core", "log(sum(exp(x))) of each slice"))
+    _add_core(command("softmax", "core", "the probabilities of each slice"))
+    _add_core(command("log-softmax", "core", "the log-probabilities of each slice"))
+    _add_core(command("logsumexp", "core", "log(sum(exp(x))) of each slice"))
     _add_top_k(command("top-k", "choices", "the k most probable entries of each slice"))
     _add_sample(command("sample", "choices", "indices drawn from each slice's softmax"))
     _add_explain(
@@ -95,6 +95,15 @@ def _add_data(parser: ArgumentParser) -> None:
         action="store_true",
         help="put no ' before text that a spreadsheet would run as a formula",
     )
+
+
+def _add_core(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--by",
+        metavar="COLUMN",
+        help="work down the rows that have the same text in this column, or in several: 'store,day' or '1-2'",
+    )
+    _add_data(parser)
 
 
 def _add_top_k(parser: ArgumentParser) -> None:

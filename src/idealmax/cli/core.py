@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from argparse import Namespace
+from collections.abc import Iterable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -15,8 +16,10 @@ from idealmax.cli.blocks import Job, transform_file
 from idealmax.cli.inputs import read_input
 from idealmax.cli.layout import Layout
 from idealmax.cli.outputs import Output, array_rows, check_fits_text, open_output, write_npy, write_rows
+from idealmax.cli.tables import Block
 from idealmax.core.axes import per_slice_shape
 from idealmax.core.scores import Options
+from idealmax.ops import segments
 from idealmax.ops import softmax as core
 
 
@@ -31,19 +34,36 @@ def _transform(args: Namespace, output: Output) -> None:
     if layout is None:
         _transform_array(name, next(blocks).x, axis, options, output)
         return
-    results = ((_compute(name, x, axis, options), text) for x, text in blocks)
+    if layout.keys:
+        results: Iterable[Block] = [_in_groups(name, next(blocks), layout, options)]
+    else:
+        results = (Block(_compute(name, x, axis, options), text) for x, text in blocks)
     if output.npy:
         write_npy((y for y, _ in results), output.npy)
         return
-    header, columns, passed = layout
-    if name == "logsumexp" and axis != 1:
+    header, columns, passed, keys = layout
+    if name == "logsumexp" and keys:  # a row for each group, with no text but its keys
+        kept = sorted((*columns, *keys))
+        header = header and [header[c] for c in kept]
+        layout = Layout(header, *([kept.index(c) for c in group] for group in (columns, keys)))
+    elif name == "logsumexp" and axis != 1:
         header = header and ([header[c] for c in columns] if axis == 0 else ["logsumexp"])
         write_rows(header, (y.ravel().tolist() for y, _ in results), output, above)
         return
-    if name == "logsumexp":  # one column after the text takes the place of all the scores
+    elif name == "logsumexp":  # one column after the text takes the place of all the scores
         header = header and [*(header[c] for c in passed), "logsumexp"]
         layout = Layout(header, [len(passed)], list(range(len(passed))))
     write_rows(header, (row for y, text in results for row in _among_text(y, text, layout)), output, above)
+
+
+def _in_groups(name: str, table: Block, layout: Layout, options: Options) -> Block:
+    """The groups are numbered as they first occur. Spaces around a key do not count."""
+    cells = (map(str.strip, table.text[:, layout.passed.index(c)]) for c in layout.keys)
+    groups: dict[tuple[str, ...], int] = {}
+    ids = np.array([groups.setdefault(key, len(groups)) for key in zip(*cells, strict=True)])
+    function = getattr(segments, f"segment_{name}")
+    y = function(table.x, ids, theta=options.theta, temperature=options.temperature)
+    return Block(y, np.array(list(groups), object) if name == "logsumexp" else table.text)
 
 
 def _compute(name: str, x: NDArray[Any], axis: int | None, options: Options) -> NDArray[Any]:

@@ -41,15 +41,18 @@ def read_input(args: Namespace) -> Input:
     if not words and sys.stdin.isatty():
         raise ValueError(f"give numbers or a file, as in: idealmax {args.command} 1 2 3")
     above, layout, blocks = read_table(Path(words[0]) if words and words[0] != "-" else None, args)
-    axis = _axis(args.axis, 2, default=0 if len(layout.columns) == 1 else -1)
+    axis = _axis(args.axis, 2, default=0 if len(layout.columns) == 1 or layout.keys else -1)
+    if layout.keys and axis != 0:
+        raise ValueError("--by groups rows, so its slices run down the columns; leave out --axis")
     if axis != 1:
         blocks = iter([join(blocks)])
     return Input(blocks, 2, axis, layout, above)
 
 
 def _from_array(x: NDArray[Any], args: Namespace) -> Input:
-    if args.columns is not None:
-        raise ValueError("--columns picks from a CSV or TSV table, which the input is not")
+    for option, value in (("--columns", args.columns), ("--by", args.by)):
+        if value is not None:
+            raise ValueError(f"{option} picks from a CSV or TSV table, which the input is not")
     return Input(iter([Block(x, np.empty((0, 0), object))]), x.ndim, _axis(args.axis, x.ndim, default=-1))
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from argparse import Namespace
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -24,11 +25,17 @@ class Layout(NamedTuple):
     header: list[str] | None
     columns: list[int]
     passed: list[int]
+    keys: Sequence[int] = ()
+    """Those of the passed columns that `--by` names."""
 
 
 def find_layout(rows: list[Row], delimiter: str, args: Namespace) -> Layout:
     line, first = rows[0]
-    columns, named = _columns(args.columns, first, args.header)
+    columns, named = _columns("--columns", args.columns, first, args.header)
+    keys, keys_named = _columns("--by", args.by, first, args.header) if args.by is not None else ([], False)
+    columns, named = [c for c in columns if c not in keys], named or keys_named
+    if not columns:
+        raise ValueError(f"--by {args.by} leaves no column of scores")
     has_header = args.header if args.header is not None else named or _are_names([first[c] for c in columns])
     header, body = (first, rows[1:]) if has_header else (None, rows)
     if not body:
@@ -41,18 +48,19 @@ def find_layout(rows: list[Row], delimiter: str, args: Namespace) -> Layout:
         _check_commas_part_cells(rows, columns)
     if args.columns is None:
         if header:  # pandas and R leave the names of their index columns empty
-            columns = columns[next(c for c in columns if header[c].strip()) :]
+            named_from = min(c for c in (*columns, *keys) if header[c].strip())
+            columns = [c for c in columns if c >= named_from] or columns
         _check_no_column_labels_rows(header, body, columns)
         if header and len(columns) > 2 and TOTAL.fullmatch(header[-1]):
             raise ValueError(
                 f"line {line}: the last column ({header[-1]!r}) may sum the others; leave it out with "
                 f"--columns {columns[0] + 1}-{len(header) - 1}, or score it with --columns {columns[0] + 1}-"
             )
-    return Layout(header, columns, sorted(set(range(len(first))) - set(columns)))
+    return Layout(header, columns, sorted(set(range(len(first))) - set(columns)), keys)
 
 
-def _columns(wanted: str | None, first: list[str], header: bool | None) -> tuple[list[int], bool]:
-    """The score columns in the table's order, and whether any was picked by name."""
+def _columns(option: str, wanted: str | None, first: list[str], header: bool | None) -> tuple[list[int], bool]:
+    """The columns that an option picks, in the table's order, and whether any was picked by name."""
     if wanted is None:
         return list(range(len(first))), False
     names = [cell.strip() for cell in first]
@@ -63,7 +71,7 @@ def _columns(wanted: str | None, first: list[str], header: bool | None) -> tuple
         if item in names and header is not False and (header or not span):
             if names.count(item) > 1:
                 raise ValueError(
-                    f"--columns: several columns are named {item!r}; give positions, such as 2-4"
+                    f"{option}: several columns are named {item!r}; give positions, such as 2-4"
                 )
             picked.add(names.index(item))
             named = True
@@ -71,12 +79,12 @@ def _columns(wanted: str | None, first: list[str], header: bool | None) -> tuple
             start, stop = int(span[1]), int(span[3] or len(first)) if span[2] else int(span[1])
             if not 1 <= start <= stop <= len(first):
                 raise ValueError(
-                    f"--columns: {item} is not within 1-{len(first)}; if it is a name, pass --header too"
+                    f"{option}: {item} is not within 1-{len(first)}; if it is a name, pass --header too"
                 )
             picked.update(range(start - 1, stop))
         else:
             raise ValueError(
-                f"--columns: {item!r} is not among {names[:10]}; if those are a title, pass --skip 1"
+                f"{option}: {item!r} is not among {names[:10]}; if those are a title, pass --skip 1"
             )
     return sorted(picked), named
 

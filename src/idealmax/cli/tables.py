@@ -104,6 +104,11 @@ def _blocks(batches: Iterator[Batch], layout: Layout, delimiter: str, decimal: s
         if not rows:
             continue
         cells = np.array([row.cells for row in rows], object)
+        for column in layout.keys:
+            if not all(map(str.strip, cells[:, column])):
+                row = next(row for row in rows if not row.cells[column].strip())
+                place = _place(row, column, layout.header)
+                raise ValueError(f"{place} is empty, so the row is in no group; give every row its key")
         decimal = decimal or _decimal_mark(rows, layout.columns, delimiter)
         values = parse_numbers(cells[:, layout.columns].ravel().tolist(), decimal or ".")
         if values is None:
@@ -141,10 +146,14 @@ def _decimal_mark(rows: list[Row], columns: list[int], delimiter: str) -> str | 
     return usual
 
 
+def _place(row: Row, column: int, header: list[str] | None) -> str:
+    return f"line {row.line}, column {column + 1}" + (f" ({header[column][:40]!r})" if header else "")
+
+
 def _no_number(row: Row, column: int, layout: Layout, decimal: str | None, top: bool) -> str:
     """The message for a cell. `top` says that it is in the first row of scores."""
-    cell, (header, columns, _) = row.cells[column], layout
-    place = f"line {row.line}, column {column + 1}" + (f" ({header[column][:40]!r})" if header else "")
+    cell, (header, columns, *_) = row.cells[column], layout
+    place = _place(row, column, header)
     if not cell.strip():
         mend = "write -inf to leave an entry out, or pick the scores with --columns"
         if top and not header:

@@ -2,11 +2,39 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from functools import cache
+from numbers import Number
 
 LONG_DOUBLE = ("float96", "float128")
 FLOATS = ("float16", "bfloat16", "float32", "float64", *LONG_DOUBLE)
 INTEGERS = tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
+_SIGNS_OF_AN_ARRAY = ("__array__", "__array_interface__", "__array_struct__", "__array_namespace__", "tocoo")
+"""The last is that of SciPy's sparse arrays."""
+
+
+def is_array(kind: type) -> bool:
+    """Whether objects of this class are arrays or numbers."""
+    return issubclass(kind, Number) or any(hasattr(kind, name) for name in _SIGNS_OF_AN_ARRAY)
+
+
+def is_sequence(kind: type) -> bool:
+    """Whether NumPy would take objects of this class apart, as it does lists."""
+    if issubclass(kind, str | bytes | Mapping):
+        return False
+    return hasattr(kind, "__buffer__") or (hasattr(kind, "__len__") and hasattr(kind, "__getitem__"))
+
+
+def not_an_array(argument: str, kind: type) -> TypeError:
+    package = kind.__module__.partition(".")[0]
+    name = kind.__name__ if package == "builtins" else f"{package}'s {kind.__name__}"
+    if hasattr(kind, "collect"):
+        mend = "call collect() first"
+    elif hasattr(kind, "todense") or hasattr(kind, "to_dense"):
+        mend = "make it dense"
+    else:
+        mend = "pass an array, a list of numbers or a number"
+    return TypeError(f"{argument} has type {name}, which idealmax does not take there; {mend}")
 
 
 def as_float(name: str, argument: str = "x") -> str:
@@ -15,6 +43,8 @@ def as_float(name: str, argument: str = "x") -> str:
         return name
     if name == "bool" or name in INTEGERS:
         return "float64"
+    if name.startswith(("str", "bytes")):  # NumPy's names for these end in their size in bits
+        name = name.rstrip("0123456789")
     raise TypeError(f"{argument} has type {name}; it must hold real numbers: floats, integers or booleans")
 
 

@@ -2,27 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from math import inf
 from typing import Any
 
 from idealmax.adapters.dispatch import apply
 from idealmax.core import arguments as checks
-from idealmax.core.arithmetic import two_sum
 from idealmax.core.axes import FIRST, UNSET, along
 from idealmax.core.library import Call, Library
 from idealmax.core.likely import centred
-from idealmax.core.op import Argument, Op, Result, Rule
+from idealmax.core.op import Argument, Gradient, Op, Result, Rule
 from idealmax.core.point import Point
-from idealmax.core.rows import Rows
-from idealmax.core.scan import Fields, scan
 from idealmax.core.scores import Array, Scores
-from idealmax.core.space import quiet
-from idealmax.core.state import (
-    State,
-    finish_whole,
-    rest_under,
-)
+from idealmax.core.segments import Segments
+from idealmax.core.space import Space, quiet
+from idealmax.core.state import finish_whole
 
 _MOST_SEGMENTS = 2**63 - 1
 
@@ -44,8 +37,11 @@ def segment_softmax(
 
     `segment_ids` has one id per position, in any order, below `num_segments` (by default the largest + 1).
     A negative or too large id is an `IndexError`. The edge rules apply to each segment on its own.
+    In place of ids it may hold keys: strings, dates or a categorical. A missing key is a `ValueError`.
 
     >>> segment_softmax([1.0, 7.0, 1.0], [0, 1, 0])
+    array([0.5, 1. , 0.5])
+    >>> segment_softmax([1.0, 7.0, 1.0], ["cat", "dog", "cat"])
     array([0.5, 1. , 0.5])
     """
     own = (segment_ids, num_segments)
@@ -89,6 +85,8 @@ def segment_logsumexp(
 ) -> Array:
     """The logsumexp of each segment, with `num_segments` along `axis`. An id that does not occur gives −inf.
 
+    With keys for ids, `x` must be from pandas, Polars or xarray, and the result is labelled with the keys.
+
     >>> segment_logsumexp([1.0, 7.0, 1.0], [0, 2, 0]).round(4)
     array([1.6931,   -inf, 7.    ])
     """
@@ -101,6 +99,11 @@ class _BySegment(Op):
 
     one_axis = grouped = True
     own = (Argument("segment_ids", "Tensor", Rule.POSITIONS), Argument("num_segments", "SymInt?"))
+
+    def gradient_op(self) -> Gradient:
+        gradient = super().gradient_op()
+        gradient.grouped = True
+        return gradient
 
     def check(self, call: Call, *own: Any) -> tuple[Any, ...]:
         (ids, count), library, shape = own, call.library, (call.n,)
@@ -133,12 +136,12 @@ class SegmentSoftmax(_BySegment):
 
     @quiet
     def formula(self, scores: Scores, ids: Array, count: int) -> Array:
-        rows = _Segments(scores, ids)
+        rows = Segments(scores, ids)
         return rows.entries(rows.p)
 
     @quiet
     def gradient(self, scores: Scores, dy: Array, ids: Array, count: int) -> Array:
-        rows = _Segments(scores, ids)
+        rows = Segments(scores, ids)
         dy = rows.xp.where(rows.live, rows.like_x(dy), 0.0)
         return rows.gradient(rows.p * rows.centred(dy, rows.p))
 
@@ -152,12 +155,12 @@ class SegmentLogSoftmax(_BySegment):
 
     @quiet
     def formula(self, scores: Scores, ids: Array, count: int) -> Array:
-        rows = _Segments(scores, ids)
+        rows = Segments(scores, ids)
         return rows.entries(rows.logp)
 
     @quiet
     def gradient(self, scores: Scores, dy: Array, ids: Array, count: int) -> Array:
-        rows = _Segments(scores, ids)
+        rows = Segments(scores, ids)
         dy = rows.xp.where(rows.live, rows.like_x(dy), 0.0)
         return rows.gradient(rows.through_log(dy))
 
@@ -182,21 +185,13 @@ class SegmentLogSumExp(_BySegment):
 
     @quiet
     def formula(self, scores: Scores, ids: Array, count: int) -> Array:
-        rows = _Segments(scores, ids)
-        xp = rows.xp
-        if rows.n == 0:
-            return rows.entries(rows.space.full((*rows.shape, count), -inf))
-        wanted = rows.space.arange(count)
-        first = xp.searchsorted(rows.sorted_ids, wanted)
-        first = xp.where(first < rows.n, first, 0)
-        values = xp.take(
-            finish_whole(rows.x, rows.state, rows.theta, rows.sum), xp.take(rows.by_id, first), axis=-1
-        )
-        return rows.entries(xp.where(xp.take(rows.sorted_ids, first) == wanted, values, -inf))
+        rows = Segments(scores, ids)
+        totals = finish_whole(rows.x, rows.state, rows.theta, rows.sum) if rows.n else rows.x
+        return rows.per_segment(totals, count, -inf)
 
     @quiet
     def gradient(self, scores: Scores, dy: Array, ids: Array, count: int) -> Array:
-        rows = _Segments(scores, ids)
+        rows = Segments(scores, ids)
         return rows.gradient(rows.p * rows.like_x(rows.xp.take(dy, rows.ids, axis=scores.axes[0])))
 
     def derivative(self, at: Point, dy: Array, ids: Array, count: Any) -> Array:
@@ -204,49 +199,53 @@ class SegmentLogSumExp(_BySegment):
         return at.evaluate(SEGMENT_SOFTMAX, ids, count) * at.if_live(dy)
 
 
+class Ragged(Op):
+    """A segment function of a vector whose segments lie in order, as the rows of a CSR matrix do.
+
+    `offsets` has the position at which each begins, and last the vector's length.
+    """
+
+    public, one_axis, grouped = False, True, True
+    own = (Argument("offsets", "Tensor"),)
+
+    def __init__(self, by_ids: _BySegment) -> None:
+        self.by_ids, self.name, self.shifts = by_ids, by_ids.name.replace("segment", "ragged"), by_ids.shifts
+        super().__init__()
+
+    def results(self, *own: Any) -> tuple[Result, ...]:
+        return self.by_ids.results(None, len(own[0]) - 1)
+
+    def check(self, call: Call, *own: Any) -> tuple[Any, ...]:
+        offsets = call.integers("offsets", *own)
+        if offsets[0] or offsets[-1] != call.n or (offsets[1:] < offsets[:-1]).any():
+            raise ValueError("x is not a valid sparse array: its offsets must rise from 0 to its entries' count")
+        return (offsets,)
+
+    def formula(self, scores: Scores, offsets: Array) -> Array:
+        return self.by_ids.formula(scores, *_as_ids(offsets, scores))
+
+    def gradient(self, scores: Scores, dy: Array, offsets: Array) -> Array:
+        return self.by_ids.gradient(scores, dy, *_as_ids(offsets, scores))
+
+    def derivative(self, at: Point, dy: Array, offsets: Array) -> Array:
+        return self.by_ids.derivative(at, dy, *_as_ids(offsets, at.scores))
+
+
 SEGMENT_SOFTMAX, SEGMENT_LOG_SOFTMAX, SEGMENT_LOGSUMEXP = (
     SegmentSoftmax(),
     SegmentLogSoftmax(),
     SegmentLogSumExp(),
 )
+for _op in (SEGMENT_SOFTMAX, SEGMENT_LOG_SOFTMAX, SEGMENT_LOGSUMEXP):
+    Ragged(_op)
+
+
+def _as_ids(offsets: Array, scores: Scores) -> tuple[Array, int]:
+    space = Space(offsets, "float64")
+    positions = space.arange(scores.x.shape[0])
+    return space.xp.searchsorted(space.cast(offsets, "int64"), positions, side="right") - 1, len(offsets) - 1
 
 
 def _in_range(library: Library, ids: Array, count: int) -> Array:
     ids = library.rounded(ids, "int64")
     return library.xp.all((ids >= 0) & (ids < min(count, library.xp.iinfo(ids.dtype).max)))
-
-
-class _Segments(Rows):
-    """Rows in which every reduction gives, at each position, the value for that position's segment.
-
-    The Array API cannot scatter, so the groups are sorted and scanned.
-    """
-
-    def __init__(self, scores: Scores, ids: Array) -> None:
-        super().__init__(scores)
-        xp = self.xp
-        self.ids = ids = self.space.cast(ids, "int64") + 0  # which makes it contiguous
-        self.by_id = xp.argsort(ids, stable=True)
-        self.sorted_ids = xp.take(ids, self.by_id)
-        self._ends = xp.searchsorted(self.sorted_ids, ids, side="right") - 1
-        (peak,) = self._reduce(lambda a, b: [xp.maximum(a[0], b[0])], [self.x])
-        self.state = State(peak, rest_under(peak, State(self.x, 0.0), self.theta, self.sum))
-        self.has_nan = xp.isnan(peak)
-
-    def _reduce(self, combine: Callable[[Fields, Fields], Fields], fields: Fields) -> Fields:
-        xp = self.xp
-
-        def within(earlier: Fields, later: Fields) -> Fields:
-            joined = zip(combine(earlier[1:], later[1:]), later[1:], strict=True)
-            return [later[0], *(xp.where(earlier[0] == later[0], both, alone) for both, alone in joined)]
-
-        running = scan(xp, within, [self.sorted_ids, *(xp.take(f, self.by_id, axis=-1) for f in fields)])
-        return [xp.take(field, self._ends, axis=-1) for field in running[1:]]
-
-    def sum(self, terms: Array) -> Array:
-        def add(a: Fields, b: Fields) -> Fields:
-            high, lost = two_sum(a[0], b[0])
-            return high, lost + (a[1] + b[1])
-
-        high, low = self._reduce(add, [terms, self.xp.zeros_like(terms)])
-        return self.xp.where(self.xp.isfinite(low), high + low, high)
