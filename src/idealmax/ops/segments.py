@@ -5,6 +5,8 @@ from __future__ import annotations
 from math import inf
 from typing import Any
 
+import numpy as np
+
 from idealmax.adapters.dispatch import apply
 from idealmax.core import arguments as checks
 from idealmax.core.axes import FIRST, UNSET, along
@@ -109,7 +111,7 @@ class _BySegment(Op):
         (ids, count), library, shape = own, call.library, (call.n,)
         ids = call.integers("segment_ids", ids)
         checks.check_shape("segment_ids", ids.shape, shape, "one value per position along axis")
-        extremes = library.extremes(ids)
+        extremes = _extremes(library, ids)
         if count is not None:
             count = min(checks.count("num_segments", count), _MOST_SEGMENTS)
         elif extremes or not shape[0]:
@@ -121,7 +123,8 @@ class _BySegment(Op):
             checks.check_range("segment_ids", *extremes, count, "the number of segments")
         else:
             library.require(lambda: _in_range(library, ids, count), "segment_ids is out of range")
-        return library.dense(ids, "int64", shape), count
+        narrow = type(ids) is np.ndarray and ids.dtype == np.int32  # as SciPy's indices are
+        return library.dense(ids, "int32" if narrow else "int64", shape), count
 
     def within(self, at: Point, ids: Array, count: Any) -> None:
         """Have `at.sum` and `at.p` be each segment's. Ranks stand for the ids, whose range may be unknown."""
@@ -244,6 +247,15 @@ def _as_ids(offsets: Array, scores: Scores) -> tuple[Array, int]:
     space = Space(offsets, "float64")
     positions = space.arange(scores.x.shape[0])
     return space.xp.searchsorted(space.cast(offsets, "int64"), positions, side="right") - 1, len(offsets) - 1
+
+
+def _extremes(library: Library, ids: Array) -> tuple[float, float] | None:
+    """Or 0 in place of a lowest id that is not negative. Read as unsigned, a negative one is the highest."""
+    if type(ids) is np.ndarray and ids.size and ids.dtype in (np.int64, np.int32):
+        highest = ids.item(ids.view(f"u{ids.itemsize}").argmax())
+        if highest >= 0:
+            return 0, highest
+    return library.extremes(ids)
 
 
 def _in_range(library: Library, ids: Array, count: int) -> Array:
