@@ -3,11 +3,11 @@
 from typing import Any
 
 from idealmax.core.op import OPS
-from idealmax.cpu.calls import core, losses, maps, ragged, segments, selection, state
+from idealmax.cpu.calls import core, losses, maps, segments, selection, state
 
 FUNCTIONS: dict[str, Any] = {
     name: function
-    for module in (core, losses, maps, ragged, segments, selection, state)
+    for module in (core, losses, maps, segments, selection, state)
     for name, function in vars(module).items()
     if name.replace("soft_", "") in OPS
 }

@@ -1,147 +1,166 @@
-"""The segment functions and their gradients: by tables, or through `ragged` if a vector's ids are sorted."""
+"""The segment functions and their gradients, by ids or by offsets.
+
+The core's kernels serve where the entries can be taken segment by segment: a vector whose ids are sorted, or
+neighbouring slices, which share the cost of sorting them. Any other slice keeps its segments in tables.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import partial
 from math import isqrt
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from idealmax.core.axes import Shape
+from idealmax.core.numpy_types import named, rounded
 from idealmax.core.op import AXIS, OWN, X
 from idealmax.core.scores import Scores
 from idealmax.cpu.binding.recipe import Fit, Source
-from idealmax.cpu.calls import ragged
+from idealmax.cpu.calls import grouping
+from idealmax.cpu.calls.grouping import LEAST_PART
 from idealmax.cpu.declared import Declared, Given, Launch, Unwrap
 from idealmax.cpu.gathering import would_thrash
-from idealmax.cpu.kernels import segments
+from idealmax.cpu.kernel import Kernel
+from idealmax.cpu.kernels import ragged, segments
 from idealmax.cpu.launch import Arrays, is_traced, launch
 from idealmax.cpu.results import LIKE_X, Array, New, along_axis
 from idealmax.cpu.tiles.table import Table
 
 MOST_PARTS = 16
-LEAST_PART = 16384
-"""Entries enough to pay for a launch per stage."""
+"""Of a slice, each with tables of its own."""
 MOST_IDS_PER_ENTRY = 4
-"""Up to here, walking the tables' unused rows costs no more than sorting the ids."""
+"""Up to here, walking the unused ids costs no more than renumbering the others."""
 LEAST_RAGGED = 4096
-"""Ids enough to pay for the search for their offsets."""
-LONGEST_GATHERED = 64
-"""Slices of up to this length are taken together even if they are not neighbours in memory."""
+"""Ids enough to pay for the search for their offsets, or for the checks in Python."""
 
 _INT64, _UINT64 = np.dtype(np.int64), np.dtype(np.uint64)
 
 
-@lru_cache(256)
-def _together(shape: Shape, strides: Shape | None, axis: int) -> tuple[int, Array | None]:
-    """How many slices to take at once, and the kernel's `width`. Without strides, x is in C's order."""
-    steps = [abs(stride) for stride in strides] if strides else range(len(shape), 0, -1)
-    others = [a for a, size in enumerate(shape) if a != axis and size > 1 and steps[a]]
-    across = min(others, key=steps.__getitem__, default=None)
-    if across is None or (steps[across] > steps[axis] and shape[axis] > LONGEST_GATHERED):
-        return 1, None
-    slices = shape[across]
-    lanes = next((lanes for lanes in segments.LANES if lanes >= slices), max(segments.LANES))
-    width = np.zeros(slices, np.int8)
-    width[::lanes], width[(slices - 1) // lanes * lanes] = lanes, (slices - 1) % lanes + 1
-    return lanes, width.reshape([slices if a == across else 1 for a in range(len(shape))])
+class _Function(NamedTuple):
+    """Called with `(scores, ids, count)`, and `dy` before the ids if it is a gradient."""
 
-
-class _BySegment(NamedTuple):
-    """A function of `(scores, ids, count)`, with `dy` before the ids if it is a gradient."""
-
-    kernel: type[segments.Segments]
-    if_sorted: Callable[..., Array]
+    in_tables: type[segments.Segments]
+    in_order: type[Kernel]
     dy: str | None = None
-    """The operand that `dy` is. `seeds` has a value per segment."""
+    """The operand that `dy` is. `slice_dy` has a value per segment."""
     result: str = "y"
-    """Likewise, `totals` has."""
+    """Likewise, `result` has."""
     flags: tuple[str, ...] = ()
+    """For the tables."""
 
     def __call__(self, scores: Scores, *own: Any) -> Array:
-        *dy, ids, count = own
-        if is_traced(scores):  # no one has seen the ids, and one out of range must not lead outside the tables
-            return self._by_tables(scores, dy, ids.clip(0, count - 1), count)
-        if count > MOST_IDS_PER_ENTRY * len(ids) or len(ids) < count < scores.x.size:
+        (*dy, ids, count), x, traced = own, scores.x, is_traced(scores)
+        if traced:  # no one has seen the ids, and one out of range must not lead outside the arrays
+            ids = ids.clip(0, count - 1)
+        elif count > MOST_IDS_PER_ENTRY * len(ids):
             return self._renumbered(scores, dy, ids, count)
-        vector = scores.x.ndim == 1 and len(ids) >= LEAST_RAGGED
-        if vector and (offsets := ragged.offsets_of(ids, count)) is not None:
-            return self.if_sorted(scores, *dy, offsets)
-        return self._by_tables(scores, dy, ids, count)
+        elif x.ndim == 1 and len(ids) >= LEAST_RAGGED:
+            if (offsets := grouping.offsets_of(ids, count)) is not None:
+                return self.by_offsets(scores, *dy, offsets)
+        across = grouping.neighbours_axis(x.shape, None if traced else x.strides, scores.axes[0])
+        if across is None:
+            return self._by_tables(scores, self._operands(dy, count), ids, count)
+        return self._unrounded(self._together, scores, self._operands(dy, count), ids, count, across)
+
+    def by_offsets(self, scores: Scores, *own: Any) -> Array:
+        """With offsets in place of the ids and their count."""
+        *dy, offsets = own
+        return self._unrounded(self._in_parts, scores, self._operands(dy, len(offsets) - 1), offsets)
+
+    def _operands(self, dy: list[Array], count: int) -> Arrays:
+        result = LIKE_X if self.result == "y" else New(Fit.COUNTED, length=count)
+        return ({self.dy: dy[0]} if self.dy else {}) | {self.result: result}
+
+    def _unrounded(self, run: Callable[..., Array], scores: Scores, *others: Any) -> Array:
+        """Softmax's gradient keeps the probabilities in its result, so that must have the working type."""
+        if scores.result == scores.work or self.in_order is not ragged.SoftmaxGradient:
+            return run(scores, *others)
+        dx = run(scores._replace(result=scores.work), *others)
+        return dx.astype(named(scores.result)) if is_traced(scores) else rounded(dx, scores.result)
 
     def _renumbered(self, scores: Scores, dy: list[Array], ids: Array, count: int) -> Array:
-        """Each id takes a row of the tables, so where most are unused, the others get new ones."""
         used, ids = np.unique(ids, return_inverse=True)
         index = (*[slice(None)] * scores.axes[0], used)
-        result = self(scores, *([dy[0][index]] if self.dy == "seeds" else dy), ids, len(used))
-        if self.result != "totals":
+        result = self(scores, *([dy[0][index]] if self.dy == "slice_dy" else dy), ids, len(used))
+        if self.result == "y":
             return result
         everything = New(Fit.COUNTED, length=count).allocate(scores)
         everything.fill(-np.inf)
         everything[index] = result
         return everything
 
-    def _by_tables(self, scores: Scores, dy: list[Array], ids: Array, count: int) -> Array:
-        x, (axis,), traced = scores.x, scores.axes, is_traced(scores)
-        lanes, width = _together(x.shape, None if traced else x.strides, axis)
-        flags, room = self._flags(lanes), self._room(count, lanes, 8 if scores.work == "float64" else 4)
-        arrays: Arrays = {"ids": along_axis(scores, ids), "count": np.array(count)}
-        arrays |= {} if width is None else {"width": width}
-        arrays |= {self.dy: dy[0]} if self.dy else {}
-        result = LIKE_X if self.result == "y" else New(Fit.COUNTED, length=count)
-        # Each part merges all parts' tables, which should stay less work than its entries.
-        parts = min(MOST_PARTS, x.size // LEAST_PART, isqrt(len(ids) // count)) & -2
-        if x.size != len(ids) * (1 if width is None else width.item(0)):  # threads can share the tiles
-            parts = 0
-        if traced or not (parts or would_thrash(self.kernel, scores)):
-            return launch(self.kernel, scores, arrays | {self.result: result}, *flags, room=room)[self.result]
-        arrays[self.result] = y = result.allocate(scores)
-        arrays |= {name: arrays[name][None, None] for name in ("totals", "seeds", "width") if name in arrays}
-        # With a second axis, of length 1, `launch` does not cut x into blocks, which would break up the tiles.
-        copies = scores._replace(x=np.broadcast_to(x, (parts or 1, 1, *x.shape)), axes=(1, axis + 2))
-        if not parts:
-            launch(self.kernel, copies, arrays, *flags, room=room)
-            return y
-        leading = (parts, 1) + (1,) * x.ndim
-        arrays["tables"] = np.empty((parts, room), np.uint8)[:, 0].reshape(leading)
-        arrays |= {"parts": np.array(parts), "part": np.arange(parts).reshape(leading), "apart": np.array(room)}
-        for stage in segments.STAGES:
-            launch(self.kernel, copies, arrays, *flags, stage)
+    def _in_parts(self, scores: Scores, arrays: Arrays, offsets: Array) -> Array:
+        arrays[self.result] = y = arrays[self.result].allocate(scores)
+        grouping.launch_in_parts(self.in_order, scores, offsets, arrays)
         return y
 
-    def _flags(self, lanes: int) -> tuple[str, ...]:
-        return (*self.flags, segments.LANES[lanes]) if lanes > 1 else self.flags
+    def _together(self, scores: Scores, arrays: Arrays, ids: Array, count: int, across: int) -> Array:
+        x, (axis,), slices = scores.x, scores.axes, scores.x.shape[across]
+        lanes, to_axis = grouping.lanes_for(slices), _to_axis(axis, x.ndim)
+        order, offsets = grouping.sort(grouping.as_scores(ids), count + 1, len(ids) >= 2**31)
+        shares = min(1 << max(len(ids) * lanes // LEAST_PART, 1).bit_length() - 1, lanes)
+        arrays |= {"order": order[to_axis], "offsets": offsets[to_axis], "count": np.array(count)}
+        arrays["duties"] = grouping.duties(slices, shares, across, axis, x.ndim)
+        if is_traced(scores) or not would_thrash(self.in_order, scores):
+            return launch(self.in_order, scores, arrays, ragged.LANES[lanes])[self.result]
+        # `launch` would cut x into blocks, and so part the neighbours, unless a slice spans a second axis.
+        y = self._add_axis(scores, arrays, self.in_order)
+        launch(self.in_order, scores._replace(x=x[None], axes=(0, axis + 1)), arrays, ragged.LANES[lanes])
+        return y
 
-    def _room(self, count: int, lanes: int, itemsize: int) -> int:
-        return Table.bytes_for(count, self.kernel.row_values * itemsize, lanes)
+    def _by_tables(self, scores: Scores, arrays: Arrays, ids: Array, count: int) -> Array:
+        x, kernel = scores.x, self.in_tables
+        arrays |= {"ids": along_axis(scores, ids), "count": np.array(count)}
+        room = Table.bytes_for(count, kernel.row_values * named(scores.work).itemsize)
+        # Each part merges all parts' tables, which should stay less work than its entries.
+        parts = min(MOST_PARTS, len(ids) // LEAST_PART, isqrt(len(ids) // count)) & -2
+        if x.size > len(ids) or not parts or is_traced(scores):
+            return launch(kernel, scores, arrays, *self.flags, room=room)[self.result]
+        y, leading = self._add_axis(scores, arrays, kernel), (parts,) + (1,) * x.ndim
+        tables = np.empty((parts, room), np.uint8)[:, 0].reshape(leading)
+        arrays |= {"parts": np.array(parts), "part": np.arange(parts).reshape(leading), "tables": tables}
+        copies = scores._replace(x=np.broadcast_to(x, (parts, *x.shape)), axes=(scores.axes[0] + 1,))
+        for stage in segments.STAGES:
+            launch(kernel, copies, arrays, *self.flags, stage)
+        return y
 
-    def _declared(self, lanes: int, *own: Any) -> Launch:
-        """For `(ids, count)`, then the `width` if there are lanes, then `dy` if it is a gradient."""
-        operands: dict[str, Given | New] = {
-            "ids": Given(0, Fit.CHECKED_SLICES),
-            "count": Given(1, Fit.CHECKED, Source.COUNT),
-        }
-        if lanes > 1:
-            operands["width"] = Given(2, Fit.CHECKED_SLICES)
+    def _add_axis(self, scores: Scores, arrays: Arrays, kernel: type[Kernel]) -> Array:
+        """Make the result, and fit the operands to an x with a new first axis."""
+        arrays[self.result] = y = arrays[self.result].allocate(scores)
+        arrays |= {name: array[None] for name, array in arrays.items() if kernel.role(name) == "slice"}
+        return y
+
+    def declare(self, lanes: int, *own: Any) -> Launch:
+        """For the binding: the count; the ids, or with `lanes` what stands for them; and `dy` if there is one."""
+        names = ("order", "offsets", "duties") if lanes else ("ids",)
+        operands: dict[str, Given | New] = {"count": Given(0, Fit.CHECKED, Source.COUNT)}
+        operands |= {name: Given(place, Fit.CHECKED_SLICES) for place, name in enumerate(names, 1)}
         if self.dy:
-            operands[self.dy] = Given(len(own) - 1, Fit.COUNTED if self.dy == "seeds" else Fit.ENTRIES)
+            operands[self.dy] = Given(len(own) - 1, Fit.ENTRIES if self.dy == "dy" else Fit.COUNTED)
         operands[self.result] = LIKE_X if self.result == "y" else New(Fit.COUNTED)
-        return Launch(self.kernel, operands, self._flags(lanes), one_axis=True)
+        return Launch(self.in_order, operands, (ragged.LANES[lanes],)) if lanes else Launch(self.in_tables, operands, self.flags)
 
     @property
     def binding(self) -> Callable[[Unwrap], Callable[..., Any]]:
         return partial(_binding, self)
 
 
-def _binding(function: _BySegment, unwrap: Unwrap) -> Callable[..., Any]:
-    """It takes a call of one launch whose tables fit on the stack. Only the ids are checked in Python."""
-    compiled, most = {}, {}
-    for lanes in (1, *segments.LANES):
-        compiled[lanes] = Declared(partial(function._declared, lanes)).binding(unwrap)
-        fixed, each = function._room(0, lanes, 8), function._room(1, lanes, 8) - function._room(0, lanes, 8)
-        most[lanes] = (segments.STACK_ROOM - fixed) // each
+def _to_axis(axis: int, ndim: int) -> tuple[Any, ...]:
+    """The index that lays a vector along one of x's axes."""
+    return (None,) * axis + (slice(None),) + (None,) * (ndim - 1 - axis)
+
+
+def _binding(function: _Function, unwrap: Unwrap) -> Callable[..., Any]:
+    """It takes calls with few ids, in the working type. Only the ids are checked in Python."""
+
+    def unrounded(arguments: Any) -> Scores | None:
+        scores = unwrap(arguments)
+        return scores if scores and scores.work == scores.result else None
+
+    compiled = {n: Declared(partial(function.declare, n)).binding(unrounded) for n in (0, *ragged.LANES)}
+    sort, row_bytes = grouping.sort.binding(unwrap), 8 * function.in_tables.row_values
+    most_in_tables = (segments.STACK_ROOM - Table.bytes_for(0, row_bytes)) // row_bytes
 
     def binding(*arguments: Any) -> Any:
         x, axis, ids, count = arguments[X], arguments[AXIS], arguments[-2], arguments[-1]
@@ -153,19 +172,30 @@ def _binding(function: _BySegment, unwrap: Unwrap) -> Callable[..., Any]:
         count = highest + 1 if count is None else count
         if type(count) is not int or not 0 <= highest < count:
             return None
-        lanes, own = 1, (ids, count)
+        common, dy, across = arguments[:OWN], arguments[OWN:-2], None
         if x.ndim > 1:
-            lanes, width = _together(x.shape, x.strides, axis := axis % x.ndim)
-            ids = ids[(None,) * axis + (..., *(None,) * (x.ndim - 1 - axis))]
-            own = (ids, count) if width is None else (ids, count, width)
-        return compiled[lanes](*arguments[:OWN], *own, *arguments[OWN:-2]) if count <= most[lanes] else None
+            across, to_axis = grouping.neighbours_axis(x.shape, x.strides, axis := axis % x.ndim), _to_axis(axis, x.ndim)
+        if across is None:
+            return compiled[0](*common, count, ids[to_axis] if x.ndim > 1 else ids, *dy) if count <= most_in_tables else None
+        if (found := sort(ids, 0, None, None, None, None, None, count + 1, False)) is None:
+            return None
+        slices, (order, offsets) = x.shape[across], found
+        duties = grouping.duties(slices, 1, across, axis, x.ndim)
+        return compiled[grouping.lanes_for(slices)](*common, count, order[to_axis], offsets[to_axis], duties, *dy)
 
     return binding
 
 
-segment_softmax = _BySegment(segments.SegmentSoftmax, ragged.ragged_softmax)
-segment_log_softmax = _BySegment(segments.SegmentLogSoftmax, ragged.ragged_log_softmax)
-segment_logsumexp = _BySegment(segments.SegmentLogSumExp, ragged.ragged_logsumexp, result="totals")
-grad_segment_softmax = _BySegment(segments.SegmentGradient, ragged.grad_ragged_softmax, "dy", flags=("softmax",))
-grad_segment_log_softmax = _BySegment(segments.SegmentGradient, ragged.grad_ragged_log_softmax, "dy")
-grad_segment_logsumexp = _BySegment(segments.SegmentLogSumExpGradient, ragged.grad_ragged_logsumexp, "seeds")
+segment_softmax = _Function(segments.SegmentSoftmax, ragged.Softmax)
+segment_log_softmax = _Function(segments.SegmentLogSoftmax, ragged.LogSoftmax)
+segment_logsumexp = _Function(segments.SegmentLogSumExp, ragged.LogSumExp, result="result")
+grad_segment_softmax = _Function(segments.SegmentGradient, ragged.SoftmaxGradient, "dy", flags=("softmax",))
+grad_segment_log_softmax = _Function(segments.SegmentGradient, ragged.LogSoftmaxGradient, "dy")
+grad_segment_logsumexp = _Function(segments.SegmentLogSumExpGradient, ragged.LogSumExpGradient, "slice_dy")
+
+ragged_softmax = segment_softmax.by_offsets
+ragged_log_softmax = segment_log_softmax.by_offsets
+ragged_logsumexp = segment_logsumexp.by_offsets
+grad_ragged_softmax = grad_segment_softmax.by_offsets
+grad_ragged_log_softmax = grad_segment_log_softmax.by_offsets
+grad_ragged_logsumexp = grad_segment_logsumexp.by_offsets

@@ -1,80 +1,175 @@
-"""The core's own kernels, on segments that lie in order; and the search for those segments' offsets."""
+"""The core's own kernels, on segments that offsets bound; and the kernels that find those offsets."""
 
 from __future__ import annotations
 
-from typing import Any, ClassVar
+from collections.abc import Iterator
+from functools import partial
+from typing import ClassVar, Generic, NamedTuple
 
 from idealmax.cpu.kernel import Kernel
 from idealmax.cpu.kernels import core, gradients
-from idealmax.cpu.simd import Variable, loop, maximum, minimum, repeat, select, when, word
-from idealmax.cpu.tiles.ragged import Ragged, offset
-from idealmax.cpu.tiles.tile import Tile
-from idealmax.cpu.variant import Role
+from idealmax.cpu.simd import Value, Variable, loop, maximum, minimum, repeat, select, when, word
+from idealmax.cpu.tiles.across import Across, Neighbours
+from idealmax.cpu.tiles.ragged import REGISTERS, Ragged, integer_at
+from idealmax.cpu.tiles.tile import Fetch, Tile
+from idealmax.cpu.tiles.view import View
+from idealmax.cpu.variant import N, Role, Variant
 
+LANES = {4: "4 lanes", 8: "8 lanes", 16: "16 lanes"}
+"""The flags of a launch that takes neighbouring slices together."""
+TILE_ENTRIES = 4096
+"""A tile of long segments has fewer of them, so that its passes meet in the first-level cache."""
+_SEGMENT_COST = 16
+"""Beside its entries, a segment takes as long as this many more."""
 _STEP = 64
 """Ids that are compared at a time: a word has a bit for each."""
 
 
-class _InParts(Kernel):
-    """x is one vector. For threads to share it, it is given as several `parts`, each a copy of it."""
+class Duty(NamedTuple, Generic[N]):
+    """One of several equal shares of the segments, in some neighbouring slices."""
+
+    width: N
+    """The number of those slices, or 0 if there is nothing to do."""
+    back: N
+    """How many of them come before the slice that has this duty."""
+    share: N
+    shares: N
+
+
+class _Whole(Kernel):
+    """It gets one whole slice at a time. For threads to share a vector, each of its `parts` is a copy of it."""
 
     roles: ClassVar[dict[str, Role]] = {
         **dict.fromkeys(("count", "parts"), "scalar"),
-        **dict.fromkeys(("part", "offsets", "ordered"), "slice"),
+        **dict.fromkeys(("part", "offsets", "order", "ordered", "duties"), "slice"),
     }
     splits, one_row, longest_panel = False, True, 0
 
-    def bounds(self, tile: Tile, length: Any) -> list[Any]:
-        """Of this part's share of `length`."""
-        part = tile.take("part", "int64").lane(0)
-        return [(part + k) * length // self.scalars["parts"] for k in (0, 1)]
 
+class _InSegments(_Whole):
+    """Runs the steps of the kernel that it is mixed with on each of `count` segments, as if it were a slice.
 
-class _Ragged(_InParts):
+    Either x is one vector, whose segments lie in order. Or its positions are taken in a given `order`, in
+    neighbouring slices at once. The driver still gives out single slices, whose `duties` say what is to do.
+    """
+
+    def __init__(self, variant: Variant, scalars: dict[str, Value]) -> None:
+        self.lanes = next((lanes for lanes, flag in LANES.items() if flag in variant.flags), 0)
+        super().__init__(variant._replace(stashes=variant.stashes and not self.lanes), scalars)
+
     def run(self, tile: Tile) -> None:
-        """A part takes whole segments. Each counts as a vector more than its entries, to balance the work."""
-        count, ends = self.scalars["count"], []
-        for bound in self.bounds(tile, tile.n + count * tile.lanes):
-            low, high = Variable(word(0)), Variable(count)
-            for _ in repeat(lambda low=low, high=high: low.get() < high.get()):  # type: ignore[misc]
-                middle = (low.get() + high.get()) >> 1
-                early = offset(tile, middle) + middle * tile.lanes < bound
-                low.set(select(early, middle + 1, low.get()))
-                high.set(select(early, high.get(), middle))
-            ends.append(low.get())
-        for ragged in Ragged.within(tile, *ends):
-            super().run(ragged)
+        if not self.lanes:
+            share = integer_at(tile.views["part"], 0), self.scalars["parts"]
+            for first, count in self._tiles(tile, *share, REGISTERS * tile.lanes, 1):
+                self.work(Ragged(tile, first, count))
+            return
+        duties, segments = tile.views["duties"], max(REGISTERS * tile.lanes // self.lanes, 1)
+        alone = duties.across == 0  # the plan runs across another axis, so each slice must do for itself
+        with when(alone | (integer_at(duties, 0) > 0), likely=False):
+            given = Duty(*(integer_at(duties, field) for field in range(len(Duty._fields))))
+            duty = Duty(*(select(alone, a, b) for a, b in zip(Duty(1, 0, 0, 1), given, strict=True)))
+            neighbours = Neighbours(tile, duty.back, duty.width, self.lanes)
+            for first, count in self._tiles(tile, duty.share, duty.shares, segments, self.lanes):
+                self.work(Across(neighbours, first, count, segments))
+
+    def work(self, tile: Tile) -> None:
+        super().run(tile)
+
+    def _tiles(
+        self, whole: Tile, share: Value, shares: Value, most: int, lanes: int
+    ) -> Iterator[tuple[Value, Value]]:
+        """Loop over a share of the work: each tile's first segment, and how many it has."""
+        offsets, segments, extra = whole.views["offsets"], self.scalars["count"], _SEGMENT_COST // lanes
+        work = whole.n + segments * extra
+        start, stop = (_segment_at(offsets, segments, extra, (share + k) * work // shares) for k in (0, 1))
+        first, count = Variable(start), Variable(start)
+
+        def is_too_long() -> Value:
+            positions = integer_at(offsets, first.get() + count.get()) - integer_at(offsets, first.get())
+            return (positions > TILE_ENTRIES // lanes) & (count.get() > 1)
+
+        for _ in repeat(lambda: first.get() < stop):
+            count.set(minimum(stop - first.get(), most))
+            for _ in repeat(is_too_long):
+                count.set(count.get() >> 1)
+            yield first.get(), count.get()
+            first.set(first.get() + count.get())
 
 
-class Softmax(_Ragged, core.Softmax): ...
+def _segment_at(offsets: View, count: Value, extra: int, work: Value) -> Value:
+    """By bisection, the first segment with that much `work` before it, where each costs an `extra`."""
+    low, high = Variable(word(0)), Variable(select(work > 0, count, 0))
+    for _ in repeat(lambda: low.get() < high.get()):
+        middle = (low.get() + high.get()) >> 1
+        early = integer_at(offsets, middle) + middle * extra < work
+        low.set(select(early, middle + 1, low.get()))
+        high.set(select(early, high.get(), middle))
+    return low.get()
 
 
-class LogSoftmax(_Ragged, core.LogSoftmax): ...
+class Softmax(_InSegments, core.Softmax): ...
 
 
-class LogSumExp(_Ragged, core.LogSumExp): ...
+class LogSoftmax(_InSegments, core.LogSoftmax): ...
 
 
-class SoftmaxGradient(_Ragged, gradients.SoftmaxGradient): ...
+class LogSumExp(_InSegments, core.LogSumExp): ...
 
 
-class LogSoftmaxGradient(_Ragged, gradients.LogSoftmaxGradientFromLogits): ...
+class LogSoftmaxGradient(_InSegments, gradients.LogSoftmaxGradientFromLogits): ...
 
 
-class LogSumExpGradient(_Ragged, gradients.LogSumExpGradient): ...
+class LogSumExpGradient(_InSegments, gradients.LogSumExpGradient): ...
 
 
-class Offsets(_InParts):
+class _FromOutput(gradients.SoftmaxGradient):
+    def read(self, stream: str, fetch: Fetch) -> Value:
+        return fetch("y" if stream == "x" else stream, self.dtype)
+
+
+class SoftmaxGradient(Softmax):
+    """The softmax, and then its gradient in its place. So the result must have the working type."""
+
+    def work(self, tile: Tile) -> None:
+        super().work(tile)
+        gradient = _FromOutput(self.variant, self.scalars)
+        tile.block = tile.block._replace(reader=gradient)
+        gradient.run(tile)
+
+
+class Sort(_Whole):
+    """A counting sort of the ids in x: their positions' `order`, and `count` offsets, the last of them n."""
+
+    def run(self, tile: Tile) -> None:
+        ids, offsets, order = (tile.views[name] for name in ("x", "offsets", "order"))
+
+        def advance(position: Value) -> Value:
+            before = integer_at(offsets, number := integer_at(ids, position) + 1)
+            offsets.at(0, number).store((before + 1).to(offsets.operand.format.raw))
+            return before
+
+        total, zero = Variable(word(0)), word(0).to(offsets.operand.format.raw)
+        for number in loop(0, self.scalars["count"]):
+            offsets.at(0, number).store(zero)
+        for position in loop(0, tile.n):
+            advance(position)
+        for number in loop(0, self.scalars["count"]):  # from each one's length to its beginning
+            length = integer_at(offsets, number)
+            offsets.at(0, number).store(total.get().to(zero.dtype))
+            total.set(total.get() + length)
+        for position in loop(0, tile.n):  # and from there to its end, where the next one begins
+            order.at(0, advance(position)).store(position.to(zero.dtype))
+
+
+class Offsets(_Whole):
     """x holds ids below `count`. If every part finds them `ordered`, `offsets` says where each one begins."""
 
     def run(self, tile: Tile) -> None:
-        ids, offsets, (start, stop) = tile.views["x"], tile.views["offsets"], self.bounds(tile, tile.n)
-        form, ordered, first = ids.operand.format, Variable(start >= 0), Variable(maximum(start, 1))
+        ids, offsets, part = tile.views["x"], tile.views["offsets"], integer_at(tile.views["part"], 0)
+        start, stop = ((part + k) * tile.n // self.scalars["parts"] for k in (0, 1))
+        ordered, first, id_at = Variable(start >= 0), Variable(maximum(start, 1)), partial(integer_at, ids)
 
-        def id_at(position: Any) -> Any:
-            return form.decode(ids.load(ids.at(0, position)), "int64")
-
-        def begin(previous: Any, current: Any, position: Any) -> None:
+        def begin(previous: Value, current: Value, position: Value) -> None:
             """The ids in between are unused, and begin there too."""
             ordered.set(ordered.get() & (previous <= current))
             for number in loop(previous + 1, select(ordered.get(), current + 1, 0)):

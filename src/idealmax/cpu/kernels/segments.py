@@ -13,53 +13,36 @@ from idealmax.cpu.kernels.weights import Weights
 from idealmax.cpu.pairs import INF, Pair, product
 from idealmax.cpu.passes import Mass, Normaliser
 from idealmax.cpu.reducers import Add, Max, Reducer, Sum, SumBesideTop, Together, TopAndRest
-from idealmax.cpu.simd import Pointer, Value, Variable, loop, mapped, select, stack, when
+from idealmax.cpu.simd import Pointer, Value, Variable, loop, mapped, minimum, select, stack, when
 from idealmax.cpu.theta import Theta
-from idealmax.cpu.tiles.across import Across
+from idealmax.cpu.tiles.line import LineCursor
 from idealmax.cpu.tiles.rows import stash_output
-from idealmax.cpu.tiles.table import Table, TableAcross
-from idealmax.cpu.tiles.tile import UNROLL, Cursor, Tile
+from idealmax.cpu.tiles.table import Ids, Table
+from idealmax.cpu.tiles.tile import UNROLL
 from idealmax.cpu.variant import Role
 
 STAGES = ("peaks", "sums", "entries")
-LANES = {4: "4 lanes", 8: "8 lanes", 16: "16 lanes"}
-"""The flags of a launch that takes neighbouring slices together."""
 STACK_ROOM = 48 * 1024
 """Tables of up to this size are on the stack, so a launch need not ask for room."""
 
 
 class Entries(NamedTuple):
-    at: Cursor
-    ids: Any
+    at: LineCursor
+    ids: Ids
     x: Value
     shift: Shift
-
-
-class Groups(NamedTuple):
-    """A vector of `table`, from the row `first` on, once its sums are complete."""
-
-    tile: Tile
-    table: Table
-    first: Value
-    shift: Shift
-    mass: Mass
-    weights: Weights | None
 
 
 class Segments(Kernel):
     """Three stages: the groups' peaks, their sums, and the entries. Subclasses say what to make of them.
 
-    Slices that are neighbours in memory, or short, are taken together, one in each lane. The operand `width`
-    then says how many each slice leads, which for most is 0.
-
-    A few long slices are given as several `parts`, each a copy of them of which one range is walked. A part
-    has its own `tables`, which lie `apart` by that many bytes. Each stage is then a launch of its own, so
-    that it can merge what the last left in them.
+    A long lone slice is given as several `parts`, each a copy of it of which one range is walked. A part has
+    its own `tables`, and each stage is a launch of its own, so that it can merge what the last left in them.
     """
 
     roles: ClassVar[dict[str, Role]] = {
-        **dict.fromkeys(("count", "parts", "apart"), "scalar"),
-        **dict.fromkeys(("part", "tables", "totals", "seeds", "width"), "slice"),
+        **dict.fromkeys(("count", "parts"), "scalar"),
+        **dict.fromkeys(("part", "tables"), "slice"),
     }
     splits = False
     one_row = True
@@ -67,28 +50,18 @@ class Segments(Kernel):
     logarithmic = True
     """Whether a group's sum is kept apart from its peak's term."""
     row_values = 8
-    """The most that a group of one slice takes in all tables, in values of the working type."""
+    """The most that a group takes in all tables, in values of the working type."""
 
     def weight(self, entries: Entries, e: Value) -> Value | None:
         """If the call has a `dy`: a weight to sum within each group, in float64."""
         return None
 
-    def finish(self, groups: Groups) -> Any:
-        """What `entry` needs to know of them."""
+    def finish(self, tile: Any, first: Value, shift: Shift, mass: Mass, more: Weights | None) -> Any:
+        """What `entry` needs to know of the groups from `first` on, which stand in the lanes."""
         raise NotImplementedError
 
     def entry(self, entries: Entries, group: Any) -> Value:
         raise NotImplementedError
-
-    def run(self, tile: Tile) -> None:
-        lanes = next((lanes for lanes, flag in LANES.items() if self.has(flag)), None)
-        if lanes is None:
-            return super().run(tile)
-        # Should the plan run across another axis than `width` does, each slice goes alone.
-        widths = tile.views["width"]
-        width = select(widths.across == 0, 1, widths.load(widths.origin).to("int64"))
-        with when(width > 0):
-            super().run(Across(tile, width, lanes))
 
     def _runs(self, stage: str) -> bool:
         return self.has(stage) or not self.has("parts")
@@ -105,30 +78,21 @@ class Segments(Kernel):
         """All parts' states of the groups from `first` on."""
         if not self.has("parts"):
             return table.load(first)
-        this_part, stride = tile.take("part", "int64").lane(0), self.scalars["apart"]
+        this_part, stride = tile.take("part", "int64").lane(0), tile.views["tables"].across
         state = Variable(table.moved(-this_part * stride).load(first))
         for part in loop(1, self.scalars["parts"]):
             state.set(reducer.merge(state.get(), table.moved((part - this_part) * stride).load(first)))
         return state.get()
 
-    def _cursors(self, tile: Any) -> Iterator[Cursor]:
+    def _cursors(self, tile: Any) -> Iterator[LineCursor]:
         return tile.scan(UNROLL * tile.lanes, *self._share(tile, tile.n))
 
     def _entries(self, tile: Any, theta: Theta, peaks: Table) -> Iterator[Entries]:
-        if not self.has("width"):
-            theta = mapped(lambda value: value.lane(0), theta)
+        theta = mapped(lambda value: value.lane(0), theta)
         for at in self._cursors(tile):
-            ids = peaks.ids(at)
+            ids = Ids(at)
             varying = peaks.look_up(ids, lambda peak: self.shift(theta, peak)[1:])  # all fields but θ
             yield Entries(at, ids, theta.orient(at("x")), Shift(theta, *varying))
-
-    def _first_table(self, tile: Tile) -> Table:
-        kind, count = TableAcross if self.has("width") else Table, self.scalars["count"]
-        if self.has("parts"):
-            return kind(tile.views["tables"].origin, count, tile.zero)
-        table = kind(stack(STACK_ROOM), count, tile.zero)
-        fits = Table.bytes_for(count, self.row_values * tile.zero.itemsize, table.slices) <= STACK_ROOM
-        return kind(Pointer.at(select(fits, table.room.address(), tile.block.room.address())), count, tile.zero)
 
     def _summer(self) -> Reducer:
         """Sums of any length are taken in float64, which for narrower types needs no compensation."""
@@ -137,17 +101,23 @@ class Segments(Kernel):
             SumBesideTop(one) if self.logarithmic else one, Together(one, one) if self.has("dy") else None
         )
 
+    def _room(self, tile: Any) -> Pointer:
+        if self.has("parts"):
+            return tile.views["tables"].origin
+        fits = Table.bytes_for(self.scalars["count"], self.row_values * tile.zero.itemsize) <= STACK_ROOM
+        return Pointer.at(select(fits, stack(STACK_ROOM).address(), tile.block.room.address()))
+
     def reduce(self, tile: Any, theta: Theta) -> tuple[Table, Table]:
-        peaks = own_peaks = self._first_table(tile)
+        peaks = own_peaks = Table(self._room(tile), self.scalars["count"], tile.zero)
         if self.has("parts"):
             peaks = own_peaks.followed_by(tile.zero)
         sums = peaks.followed_by(self._summer().start(tile.zero.to("float64")))
         if self._runs("peaks"):
             own_peaks.fill(Max())
             for at in self._cursors(tile):
-                own_peaks.add(Max(), peaks.ids(at), at(theta).orient(at("x")))
+                own_peaks.add(Max(), Ids(at), at(theta).orient(at("x")))
         if self.has("sums"):
-            for first in peaks.vectors():
+            for first in loop(0, peaks.count, tile.lanes):
                 peaks.store(first, self._merged(tile, Max(), own_peaks, first))
         if self._runs("sums"):
             sums.fill(self._summer())
@@ -165,26 +135,27 @@ class Segments(Kernel):
             return
         peaks, sums = state
         start, stop = (0, peaks.count) if self.has("y") else self._share(tile, peaks.count)
-        for first in peaks.vectors(start, stop):
+        for first in loop(start, stop, tile.lanes):
             peak, (total, more) = peaks.load(first), self._merged(tile, self._summer(), sums, first)
             if self.logarithmic:
                 mass = Mass(peak, None, TopAndRest(total.top.to(self.dtype), self._narrow(total.rest)))
             else:
                 mass = Mass(peak, self._narrow(total), None)
             more = more and Weights(*map(self._narrow, more))
-            group = self.finish(Groups(tile, peaks, first, self.shift(theta, peak), mass, more))
-            groups = sums.followed_by(group)
-            assert groups.offsets[-1] <= self.row_values * tile.zero.itemsize
-            groups.store(first, group)
+            group = self.finish(tile, first, self.shift(theta, peak), mass, more)
+            if self.has("y"):
+                groups = sums.followed_by(group)
+                assert groups.before + groups.row_bytes <= self.row_values * tile.zero.itemsize
+                groups.store(first, group)
         if self.has("y"):
             for entries in self._entries(tile, theta, peaks):
                 entries.at.store("y", self.entry(entries, groups.look_up(entries.ids)))
 
     @property
     def _stashes(self) -> bool:
-        """Only the output lasts from one launch to the next. Across slices, memory costs more than `exp`."""
+        """Only the output lasts from one launch to the next."""
         lasting = not self.has("parts") or stash_output(self.variant.operands, self.dtype) is not None
-        return self.variant.stashes and lasting and not self.has("width")
+        return self.variant.stashes and lasting
 
     def _narrow(self, total: Value | Pair) -> Pair:
         return (Pair.of(total) if isinstance(total, Value) else total).to(self.dtype)
@@ -197,31 +168,40 @@ class SegmentSoftmax(Segments):
     stashes = True
     logarithmic = False
 
-    def finish(self, groups: Groups) -> Any:
-        return groups.mass.normaliser()
+    def finish(self, tile: Any, first: Value, shift: Shift, mass: Mass, more: Weights | None) -> Any:
+        return mass.normaliser()
 
     def entry(self, entries: Entries, group: Normaliser) -> Value:
         return group.apply(self._exp(entries))
 
 
 class SegmentLogSoftmax(Segments):
-    def finish(self, groups: Groups) -> Value:
-        return groups.mass.log_total(groups.shift).hi
+    def finish(self, tile: Any, first: Value, shift: Shift, mass: Mass, more: Weights | None) -> Value:
+        return mass.log_total(shift).hi
 
     def entry(self, entries: Entries, group: Value) -> Value:
         return entries.shift.gap(entries.x, group)
 
 
 class SegmentLogSumExp(Segments):
-    def finish(self, groups: Groups) -> None:
-        groups.table.put(groups.tile, "totals", groups.first, groups.mass.logsumexp(groups.shift))
+    def finish(self, tile: Any, first: Value, shift: Shift, mass: Mass, more: Weights | None) -> None:
+        view = tile.views["result"]
+        raw = view.operand.format.encode(mass.logsumexp(shift))
+        left = self.scalars["count"] - first
+        whole = (left >= tile.lanes) & (view.along[0][1] == raw.itemsize)
+        with when(whole):
+            view.at(0, first).store(raw)
+        for lane in loop(0, select(whole, 0, minimum(left, tile.lanes))):
+            view.at(0, first + lane).store(raw.lane(lane))
 
 
 class SegmentLogSumExpGradient(SegmentSoftmax):
-    """`θ·p` times the group's value in `seeds`."""
+    """`θ·p` times the group's value in `slice_dy`."""
 
-    def finish(self, groups: Groups) -> Any:
-        return groups.mass.weight().hi, groups.table.take(groups.tile, "seeds", groups.first)
+    def finish(self, tile: Any, first: Value, shift: Shift, mass: Mass, more: Weights | None) -> Any:
+        view, last = tile.views["slice_dy"], self.scalars["count"] - 1
+        seeds = view.gather([view.at(0, minimum(first + lane, last)) for lane in range(tile.lanes)])
+        return mass.weight().hi, view.operand.format.decode(seeds, self.dtype)
 
     def entry(self, entries: Entries, group: Any) -> Value:
         weight, slice_dy = group
@@ -232,7 +212,7 @@ class SegmentGradient(Segments):
     """`θ·(g − p·Σ g)`, where g is `dy` for log_softmax, and `p·dy` with the flag `softmax`."""
 
     stashes = True
-    row_values = 13
+    row_values = 14
 
     def weight(self, entries: Entries, e: Value) -> Value:
         dy = entries.at("dy").to("float64")
@@ -240,8 +220,7 @@ class SegmentGradient(Segments):
             return product(e.to("float64") * 2.0 ** -FLOATS[self.dtype].lift, dy)
         return select(entries.x > -INF, dy, 0)
 
-    def finish(self, groups: Groups) -> Any:
-        mass, more = groups.mass, groups.weights
+    def finish(self, tile: Any, first: Value, shift: Shift, mass: Mass, more: Weights | None) -> Any:
         assert more is not None
         weight, amounts = mass.weight(), (more.total.rounded(), more.slope_at_peak(mass))
         if self.has("softmax"):  # the sums were of exponentials, not yet of probabilities

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -18,18 +18,16 @@ from idealmax.cpu.simd import (
     mapped,
     maximum,
     minimum,
-    repeat,
     stack,
     when,
 )
 from idealmax.cpu.simd.masked import load_where, store_where
 from idealmax.cpu.tiles.rows import _merge_lanes, _Spreads
 from idealmax.cpu.tiles.tile import UNROLL, Cursor, Tile, accumulate, tidily
+from idealmax.cpu.tiles.view import View
 
 REGISTERS = 2
 """Of per-slice values. With one, short slices would wait for the long chains of arithmetic between passes."""
-TILE_ENTRIES = 4096
-"""A tile of long slices has fewer of them, so that its passes meet in the first-level cache."""
 
 
 class Ragged(Tile):
@@ -41,8 +39,7 @@ class Ragged(Tile):
 
     def __init__(self, whole: Tile, first: Value, count: Value) -> None:
         self.whole, self.first = whole, first
-        entries = offset(whole, first + count) - offset(whole, first)
-        super().__init__(whole.block, whole.number, first, count, whole.start, entries)
+        super().__init__(whole.block, whole.number, first, count, whole.start, self._offset(count) - self._offset(0))
         self.lanes, self.zero = REGISTERS * whole.lanes, whole.zero.widen(REGISTERS * whole.lanes)
         # Slices' last vectors overlap in memory, where a load would wait for the masked store before it.
         self.last = {name: StackArray(whole.zero, self.lanes) for name in ("stash", "y")}
@@ -51,25 +48,12 @@ class Ragged(Tile):
             for name, view in whole.views.items()
         }
 
-    @classmethod
-    def within(cls, whole: Tile, start: Value, stop: Value) -> Iterator[Ragged]:
-        """Loop over the tiles of the slices from `start` to `stop`."""
-        first, count = Variable(start), Variable(start)
-
-        def is_too_long() -> Value:
-            entries = offset(whole, first.get() + count.get()) - offset(whole, first.get())
-            return (entries > TILE_ENTRIES) & (count.get() > 1)
-
-        for _ in repeat(lambda: first.get() < stop):
-            count.set(minimum(stop - first.get(), REGISTERS * whole.lanes))
-            for _ in repeat(is_too_long):
-                count.set(count.get() >> 1)
-            yield cls(whole, first.get(), count.get())
-            first.set(first.get() + count.get())
+    def _offset(self, row: Value | int) -> Value:
+        return integer_at(self.whole.views["offsets"], self.first + row)
 
     def _bounds(self, row: Value) -> tuple[Value, Value, Value]:
         """Where a slice begins, where its last vector does, and which lanes of that are inside it."""
-        zero, (start, stop) = self.whole.zero, (offset(self.whole, self.first + row + k) for k in (0, 1))
+        zero, (start, stop) = self.whole.zero, (self._offset(row), self._offset(row + 1))
         last, integer = start + (maximum(stop - start - 1, 0) & -zero.lanes), zero.bits().dtype
         return start, last, iota(integer, zero.lanes) < (stop - last).to(integer)
 
@@ -100,9 +84,8 @@ class Ragged(Tile):
             store_where(view.at(0, 0) + last * raw.itemsize, raw, inside)
 
 
-def offset(whole: Tile, number: Value) -> Value:
-    view = whole.views["offsets"]
-    return view.operand.format.decode(view.load(view.at(0, number)), "int64")
+def integer_at(view: View, position: Value | int) -> Value:
+    return view.operand.format.decode(view.load(view.at(0, position)), "int64")
 
 
 class _Cursor(Cursor):
@@ -118,13 +101,13 @@ class _Cursor(Cursor):
         lanes: int,
         inside: Value | None = None,
     ) -> None:
-        self.whole, self.last, self.row, self.lane_of = tile.whole, tile.last, row, lane_of
+        self.tile, self.whole, self.last, self.row, self.lane_of = tile, tile.whole, tile.last, row, lane_of
         self.first, self.lanes, self.inside = first, lanes, inside
         integer = tile.zero.bits().dtype
         self.position = iota(integer, lanes) + (first - start).to(integer)
 
     def _fetch(self, name: str, dtype: str) -> Value:
-        if name == "stash" and self.inside is not None:
+        if name in self.last and self.inside is not None:
             return self.last[name][self.row]
         view = self.whole.views[name]
         form, access = view.operand.format, view.operand.access
@@ -144,7 +127,7 @@ class _Cursor(Cursor):
         return form.decode(raw, dtype)
 
     def load(self, stream: str) -> Value:
-        return self.whole.block.reader.read(stream, self._fetch)
+        return self.tile.block.reader.read(stream, self._fetch)
 
     def spread(self, value: Value) -> Value:
         return self.lane_of(value).widen(self.lanes)

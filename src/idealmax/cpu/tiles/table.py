@@ -1,9 +1,8 @@
-"""Values by group, in scratch memory, for slices whose entries name their groups."""
+"""Values by group, in scratch memory, for rows whose entries name their groups."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from itertools import accumulate
+from collections.abc import Callable
 from typing import Any
 
 from idealmax.cpu.reducers import Reducer
@@ -11,21 +10,20 @@ from idealmax.cpu.simd import (
     Pointer,
     Value,
     Variable,
+    concat,
     forget_memory,
     leaves,
     loop,
     mapped,
-    minimum,
     split,
     stack,
     vector,
     when,
 )
 from idealmax.cpu.tiles.line import LineCursor
-from idealmax.cpu.tiles.tile import Tile
 
 _SLACK = 16
-"""Rows past the last group, so that a column can be walked in whole vectors."""
+"""Rows past the last group, so that a table can be walked in whole vectors."""
 
 
 class Ids:
@@ -44,71 +42,62 @@ class Ids:
 
 
 class Table:
-    """`count` rows shaped like `example`, a tree of vectors, with each of its leaves as a column.
+    """`count` rows shaped like `example`, a tree of vectors of one type.
 
-    It is for one slice: a row holds a number of each leaf, and a vector holds neighbouring rows.
+    A row holds a number of each leaf, side by side so that they share a cache line. A vector that is loaded
+    or stored has neighbouring rows in its lanes. Other tables come `before` it, with that many bytes a row.
     """
 
-    def __init__(self, room: Pointer, count: Value, example: Any, bytes_before: int = 0) -> None:
-        self.room, self.count, self.example = room, count, example
-        self.offsets = list(accumulate((leaf.itemsize for leaf in leaves(example)), initial=bytes_before))
-        self.zero = next((leaf.full(0) for leaf in leaves(example)), count)
-
-    @property
-    def slices(self) -> int:
-        return 1
+    def __init__(self, room: Pointer, count: Value, example: Any, before: int = 0) -> None:
+        self.room, self.count, self.example, self.before = room, count, example, before
+        self.zero, self.columns = leaves(example)[0].full(0), len(leaves(example))
+        self.row_values = 1 << (self.columns - 1).bit_length()
+        self.row_bytes = self.row_values * self.zero.itemsize
 
     @staticmethod
-    def bytes_for(count: Any, row_bytes: int, slices: int) -> Any:
-        return (count * slices + _SLACK) * row_bytes
+    def bytes_for(count: Any, row_bytes: int) -> Any:
+        return (count + _SLACK) * row_bytes
 
     def followed_by(self, example: Any) -> Table:
-        return type(self)(self.room, self.count, example, self.offsets[-1])
+        return Table(self.room, self.count, example, self.before + self.row_bytes)
 
     def moved(self, offset: Value) -> Table:
-        return type(self)(self.room + offset, self.count, self.example, self.offsets[0])
+        return Table(self.room + offset, self.count, self.example, self.before)
 
-    def vectors(self, start: Value | int = 0, stop: Value | None = None) -> Iterator[Value]:
-        """Loop over the first row of each vector."""
-        return loop(start, self.count if stop is None else stop, self.zero.lanes // self.slices)
+    def _at(self, row: Value) -> Pointer:
+        return self.room + self.bytes_for(self.count, self.before) + row * self.row_bytes
 
-    def _each(self, row: Value, action: Callable[..., Any], *trees: Any) -> Any:
-        columns = (self.room + self.bytes_for(self.count, offset, self.slices) for offset in self.offsets)
+    def _tree(self, values: list[Value]) -> Any:
+        remaining = iter(values)
+        return mapped(lambda _: next(remaining), self.example)
 
-        def at_row(leaf: Value, *values: Value) -> Any:
-            return action(next(columns) + row * (self.slices * leaf.itemsize), leaf, *values)
+    def _columns(self, rows: Value) -> Any:
+        """From rows that lie one after another in a vector."""
+        return self._tree([rows.shuffle(range(k, rows.lanes, self.row_values)) for k in range(self.row_values)])
 
-        return mapped(at_row, self.example, *trees)
+    def _rows(self, tree: Any) -> Value:
+        """The reverse."""
+        columns, lanes = leaves(tree), leaves(tree)[0].lanes
+        joined = concat(columns + columns[:1] * (self.row_values - len(columns)))
+        return joined.shuffle(k * lanes + lane for lane in range(lanes) for k in range(self.row_values))
 
-    def load(self, row: Value, scalar: bool = False) -> Any:
-        return self._each(row, lambda address, leaf: address.load(leaf.dtype, 0 if scalar else leaf.lanes))
+    def load(self, first: Value) -> Any:
+        return self._columns(self._at(first).load(self.zero.dtype, self.zero.lanes * self.row_values))
 
-    def store(self, row: Value, values: Any) -> None:
-        self._each(row, lambda address, _, value: address.store(value), values)
+    def store(self, first: Value, values: Any) -> None:
+        self._at(first).store(self._rows(values))
 
     def fill(self, reducer: Reducer) -> None:
-        for first in self.vectors():
+        for first in loop(0, self.count, self.zero.lanes):
             self.store(first, reducer.start(self.zero))
 
-    def ids(self, at: Any) -> Any:
-        """The groups at a cursor, as `add` and `look_up` take them."""
-        return Ids(at)
+    def _row(self, row: Value) -> Any:
+        address, dtype, size = self._at(row), self.zero.dtype, self.zero.itemsize
+        return self._tree([(address + k * size).load(dtype) for k in range(self.columns)])
 
-    def take(self, tile: Tile, name: str, first: Value) -> Value:
-        """A vector of an operand that has a value per group."""
-        view = tile.views[name]
-        raw = view.gather([view.at(0, minimum(first + lane, self.count - 1)) for lane in range(tile.lanes)])
-        return view.operand.format.decode(raw, tile.zero.dtype)
-
-    def put(self, tile: Tile, name: str, first: Value, values: Value) -> None:
-        view = tile.views[name]
-        raw = view.operand.format.encode(values)
-        whole = (first + tile.lanes <= self.count) & (view.along[0][1] == raw.itemsize)
-        with when(whole):
-            view.at(0, first).store(raw)
-        with when(~whole):
-            for lane in loop(0, minimum(self.count - first, tile.lanes)):
-                view.at(0, first + lane).store(raw.lane(lane))
+    def _set_row(self, row: Value, values: Any) -> None:
+        for k, value in enumerate(leaves(values)):
+            (self._at(row) + k * value.itemsize).store(value)
 
     def add(self, reducer: Reducer, ids: Ids, terms: Any) -> None:
         """Reduce each entry's term into its group's row."""
@@ -116,7 +105,7 @@ class Table:
         terms = at.padded(terms, reducer.neutral(zero.widen(at.lanes)))
         with when(ids.uniform):
             state = reducer.across(reducer.add(reducer.start(zero), split(terms, zero.lanes)))
-            self.store(ids.first, reducer.merge(state, self.load(ids.first, True)))
+            self._set_row(ids.first, reducer.merge(state, self._row(ids.first)))
         with when(~ids.uniform):
             spills = mapped(_spill, terms)
             for first in loop(0, at.lanes // 4):
@@ -126,43 +115,20 @@ class Table:
                         lambda v, space, i=lane: (space + i * v.itemsize).load(v.dtype), terms, spills
                     )
                     row = ids[lane]
-                    self.store(row, reducer.add(self.load(row, True), [term]))
+                    self._set_row(row, reducer.add(self._row(row), [term]))
 
     def look_up(self, ids: Ids, derive: Callable[[Any], Any] = lambda row: row) -> Any:
         """Each entry's group's row, or what `derive` makes of it: once only, if all have one group."""
-        at = ids.at
-        shared = derive(self.load(ids.first, True))
+        at, dtype = ids.at, self.zero.dtype
+        shared = derive(self._row(ids.first))
         found = Variable(
             mapped(lambda value: value if value.dtype == "bool" else value.widen(at.lanes), shared)
         )
         with when(~ids.uniform):
-            rows = [self.load(ids[lane], True) for lane in range(at.lanes)]
-            found.set(derive(mapped(lambda *scalars: vector(scalars), *rows)))
+            rows = [self._at(ids[lane]).load(dtype, self.row_values) for lane in range(at.lanes)]
+            joined = concat(rows) if self.row_values > 1 else vector([row.lane(0) for row in rows])
+            found.set(derive(self._columns(joined)))
         return found.get()
-
-
-class TableAcross(Table):
-    """For a tile with a slice in each lane. A row holds a vector of each leaf, and a cursor has one id."""
-
-    @property
-    def slices(self) -> int:
-        return self.zero.lanes
-
-    def ids(self, at: Any) -> Value:
-        view = at.tile.views["ids"]
-        return view.operand.format.decode(view.load(view.at(0, at.first)), "int64")
-
-    def take(self, tile: Tile, name: str, first: Value) -> Value:
-        return tile.take(name, tile.zero.dtype, first)
-
-    def put(self, tile: Tile, name: str, first: Value, values: Value) -> None:
-        tile.put(name, values, first)
-
-    def add(self, reducer: Reducer, ids: Any, terms: Any) -> None:
-        self.store(ids, reducer.add(self.load(ids), [terms]))
-
-    def look_up(self, ids: Any, derive: Callable[[Any], Any] = lambda row: row) -> Any:
-        return derive(self.load(ids))
 
 
 def _spill(value: Value) -> Pointer:
