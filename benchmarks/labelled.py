@@ -1,4 +1,4 @@
-"""Time each function through Dask, xarray and pandas, beside the same call on NumPy arrays.
+"""Time each function through Dask, xarray, pandas and Polars, beside the same call on NumPy arrays.
 
     python -m benchmarks.labelled [FILTER]
 
@@ -9,6 +9,7 @@ Dask's times include building the graph and computing it on threads. "Dask" has 
 import dask
 import dask.array as da
 import pandas as pd
+import polars as pl
 import xarray as xr
 
 from benchmarks import report
@@ -31,6 +32,9 @@ KINDS = {
         array, [(own, range(size)) for own, size in zip(names, array.shape, strict=True)]
     ),
     "pandas": lambda name, array, names: (pd.Series, pd.DataFrame)[array.ndim - 1](array, copy=False),
+    "Polars": lambda name, array, names: (
+        pl.Series(array) if array.ndim == 1 else pl.from_numpy(array, orient="row")
+    ),
     "Dask": in_quarters("slice"),
     "Dask, split": in_quarters("position"),
 }

@@ -1,4 +1,4 @@
-"""Each way of grouping entries, on each side of its thresholds: sorted vectors, neighbouring slices, tables."""
+"""Each way of grouping entries, on each side of its limits: sorted vectors, neighbouring slices, tables."""
 
 import tracemalloc
 
@@ -50,7 +50,9 @@ def kernels(monkeypatch):
     seen, launch = set(), segments.launch
     for module in (segments, grouping):
         monkeypatch.setattr(
-            module, "launch", lambda kernel, *a, **k: seen.add(kernel.__module__.split(".")[-1]) or launch(kernel, *a, **k)
+            module,
+            "launch",
+            lambda kernel, *a, **k: seen.add(kernel.__module__.split(".")[-1]) or launch(kernel, *a, **k),
         )
     return seen
 
@@ -104,7 +106,9 @@ def test_the_edge_table_on_every_route():
         vector, columns = np.tile(x, LEAST), np.tile(x[:, None], (1, 5))
         for name in reference.FUNCTIONS:
             function, right = getattr(idealmax, f"segment_{name}"), getattr(case, name)
-            reference.check_digits(function(vector, np.arange(LEAST).repeat(n))[-np.size(right) :], np.ravel(right))
+            reference.check_digits(
+                function(vector, np.arange(LEAST).repeat(n))[-np.size(right) :], np.ravel(right)
+            )
             reference.check_digits(function(columns, np.zeros(n, np.int64))[:, -1], np.ravel(right))
 
 

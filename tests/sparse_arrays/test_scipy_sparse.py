@@ -93,7 +93,10 @@ def test_duplicates_are_summed_and_x_is_left_alone(columns):
 
 
 def test_the_result_lines_up_with_x_and_shares_nothing():
-    for x in (sp.coo_array(([1, 1, 7], ([1, 1, 0], [2, 0, 1]))), sp.csr_array(([1, 1, 7], [2, 0, 1], [0, 2, 3]))):
+    for x in (
+        sp.coo_array(([1, 1, 7], ([1, 1, 0], [2, 0, 1]))),
+        sp.csr_array(([1, 1, 7], [2, 0, 1], [0, 2, 3])),
+    ):
         before, y = x.toarray(), idealmax.softmax(x)
         assert y.data.tolist() == [0.5, 0.5, 1]
         y.data[0] = 0

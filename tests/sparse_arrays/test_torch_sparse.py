@@ -32,7 +32,9 @@ def example(layout, shape=(4, 6)):
 
 
 def densely(name, y, stored):
-    return y if name == "logsumexp" else torch.where(stored, y.to_dense(), 0 if name == "softmax" else -np.inf)
+    return (
+        y if name == "logsumexp" else torch.where(stored, y.to_dense(), 0 if name == "softmax" else -np.inf)
+    )
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -109,6 +111,14 @@ def test_half_precision_and_which():
     assert idealmax.softmax(x).dtype == torch.bfloat16
     assert idealmax.logsumexp(x, dtype=torch.float32, keepdims=True).shape == (4, 1)
     assert idealmax.which(idealmax.softmax, x) == idealmax.which(idealmax.softmax, x.values())
+
+
+@pytest.mark.filterwarnings("ignore")  # the compiler's own
+def test_torch_compile_leaves_the_call_out_of_its_graph():
+    x = example("coo")[0]
+    torch.testing.assert_close(
+        torch.compile(lambda x: idealmax.softmax(x), backend="eager")(x), torch.sparse.softmax(x, 1)
+    )
 
 
 def test_errors():

@@ -30,14 +30,23 @@ def _labels_adapter(kind: type) -> Any:
 
 def numbered(op: Op, arguments: Arguments) -> tuple[Any, Any] | None:
     """If the call's `segment_ids` are keys: an id for each, and the distinct keys in the order of the ids."""
-    ids = arguments[-2] if len(arguments) == len(op.names) else None  # `decide` may be asked about x alone
-    if isinstance(ids, np.ndarray | list | tuple):
+    return _numbered(arguments[-2]) if len(arguments) == len(op.names) else None  # else only x is in question
+
+
+def _numbered(ids: Any) -> tuple[Any, Any] | None:
+    if isinstance(ids, (np.ndarray, list, tuple)):
         return numbered_keys(ids)
     return adapter.numbered_keys(ids) if (adapter := _labels_adapter(ids.__class__)) else None
 
 
-# What `torch.compile` traces in its place: a graph holds no strings.
-numbered._torchdynamo_inline = lambda op, arguments: None  # type: ignore[attr-defined]
+def _traced_numbered(op: Op, arguments: Arguments) -> tuple[Any, Any] | None:
+    """What `torch.compile` traces in place of `numbered`. The arrays in its graphs hold only numbers."""
+    from torch import Tensor
+
+    return None if isinstance(arguments[-2], (Tensor, np.ndarray)) else _numbered(arguments[-2])
+
+
+numbered._torchdynamo_inline = _traced_numbered  # type: ignore[attr-defined]
 
 
 def around(inner: Inner, op: Op, arguments: Arguments, ids: Any, keys: Any) -> Any:

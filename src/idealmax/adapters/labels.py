@@ -49,7 +49,7 @@ def missing_key(position: Any, fill: str | None = None) -> ValueError:
 def numbered_keys(keys: Any) -> tuple[Any, Any] | None:
     """For a NumPy array or a list: an id for each key, and the distinct keys, sorted. None for numbers."""
     if not isinstance(keys, np.ndarray):
-        if not any(isinstance(key, str | bytes) for key in keys):
+        if not any(isinstance(key, (str, bytes)) for key in keys):
             return None
         keys = np.array(keys, object)  # or NumPy would spell out a None or a NaN
     if keys.dtype.kind not in "USTOMm":

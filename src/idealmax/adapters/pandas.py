@@ -120,7 +120,9 @@ def _segments_axis(table: Any, axis: Any) -> int:
 
 
 def _as_index(keys: Any) -> Any:
-    return keys if isinstance(keys, pd.Index) else pd.Index(np.asarray(keys), name=getattr(keys, "name", None))
+    return (
+        keys if isinstance(keys, pd.Index) else pd.Index(np.asarray(keys), name=getattr(keys, "name", None))
+    )
 
 
 def with_keys(result: Any, keys: Any, axis: Any) -> Any:

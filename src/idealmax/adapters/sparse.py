@@ -182,7 +182,9 @@ def _padded(inner: Inner, op: Op, x: Entries, axes: tuple[int, ...], flat: Argum
         slices, columns = x.arange(len(lengths))[chosen], x.arange(width)
         filled = columns < lengths[slices, None]
         taken = order[(starts[slices, None] + columns) * filled]
-        included, added = (option[taken] if getattr(option, "ndim", 0) else option for option in (where, bias))
+        included, added = (
+            option[taken] if getattr(option, "ndim", 0) else option for option in (where, bias)
+        )
         options = [None if scale is None else scale[slices] for scale in scales]
         options += filled if where is None else filled & included, added, dtype
         y = inner(op, (values[taken], 1, *options, *[False] * len(op.own)), None)

@@ -59,7 +59,9 @@ def find_layout(rows: list[Row], delimiter: str, args: Namespace) -> Layout:
     return Layout(header, columns, sorted(set(range(len(first))) - set(columns)), keys)
 
 
-def _columns(option: str, wanted: str | None, first: list[str], header: bool | None) -> tuple[list[int], bool]:
+def _columns(
+    option: str, wanted: str | None, first: list[str], header: bool | None
+) -> tuple[list[int], bool]:
     """The columns that an option picks, in the table's order, and whether any was picked by name."""
     if wanted is None:
         return list(range(len(first))), False
@@ -70,9 +72,7 @@ def _columns(option: str, wanted: str | None, first: list[str], header: bool | N
         span = re.fullmatch(r"(\d+)(-(\d*))?", item)
         if item in names and header is not False and (header or not span):
             if names.count(item) > 1:
-                raise ValueError(
-                    f"{option}: several columns are named {item!r}; give positions, such as 2-4"
-                )
+                raise ValueError(f"{option}: several columns are named {item!r}; give positions, such as 2-4")
             picked.add(names.index(item))
             named = True
         elif span:

@@ -119,6 +119,8 @@ class _BySegment(Op):
         elif not library.defers:
             raise ValueError("num_segments is needed where the values of segment_ids cannot be read")
 
+        if count == 0 and shape[0] and not extremes:
+            raise IndexError("segment_ids is out of range, since num_segments is 0")
         if extremes:
             checks.check_range("segment_ids", *extremes, count, "the number of segments")
         else:
@@ -221,7 +223,9 @@ class Ragged(Op):
     def check(self, call: Call, *own: Any) -> tuple[Any, ...]:
         offsets = call.integers("offsets", *own)
         if offsets[0] or offsets[-1] != call.n or (offsets[1:] < offsets[:-1]).any():
-            raise ValueError("x is not a valid sparse array: its offsets must rise from 0 to its entries' count")
+            raise ValueError(
+                "x is not a valid sparse array: its offsets must rise from 0 to its entries' count"
+            )
         return (offsets,)
 
     def formula(self, scores: Scores, offsets: Array) -> Array:

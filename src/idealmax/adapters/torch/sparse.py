@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+from functools import cache
 from typing import Any
 
 import torch
@@ -20,6 +22,17 @@ _LAYOUTS = (torch.sparse_coo, *_BY_ROWS, *_BY_COLUMNS)
 
 def around(inner: Inner, op: Op, arguments: Arguments, out: Any = None) -> Any:
     """For a tensor whose layout is not strided. `inner` runs an op on one whose layout is."""
+    if "torch._dynamo" in sys.modules:  # it cannot trace sparse tensors, and importing it takes a second
+        return _untraced()(inner, op, arguments, out)
+    return _around(inner, op, arguments, out)
+
+
+@cache
+def _untraced() -> Any:
+    return torch.compiler.disable(_around)
+
+
+def _around(inner: Inner, op: Op, arguments: Arguments, out: Any) -> Any:
     x = arguments[X]
     if x.layout not in _LAYOUTS:
         raise TypeError(f"x has the layout {x.layout}, which idealmax does not take; pass a dense tensor")
@@ -33,7 +46,7 @@ class _Entries(sparse.Entries):
 
     def __init__(self, x: Tensor) -> None:
         self.x = x = x.coalesce() if x.is_sparse else x
-        self.shape, self.stored = tuple(x.shape), _Values.apply(x) if x.requires_grad else x.values()
+        self.shape, self.stored = tuple(x.shape), _values(x) if x.requires_grad else x.values()
         if x.is_sparse:
             self.indices = x.indices().unbind()
             return
@@ -64,7 +77,7 @@ class _Entries(sparse.Entries):
         return torch.arange(size, device=self.x.device)
 
     def holding(self, values: Tensor) -> Tensor:
-        return _Holding.apply(values, self) if values.requires_grad else self.built_from(values)
+        return _holding(values, self) if values.requires_grad else self.built_from(values)
 
     def built_from(self, values: Tensor) -> Tensor:
         """It shares x's indices, which PyTorch has no in-place operation to change entry by entry."""
@@ -105,3 +118,7 @@ class _Holding(torch.autograd.Function):
         pattern, entries = ctx.pattern, ctx.pattern.read(dy)
         values = pattern.from_dense(dy) if entries is None else pattern.from_sparse(entries)
         return values.expand(pattern.stored.numel()).reshape(ctx.shape), None
+
+
+_values: Any = _Values.apply
+_holding: Any = _Holding.apply

@@ -43,7 +43,7 @@ def _parts(parts: int) -> Arrays:
 
 
 def offsets_of(ids: Array, count: int) -> Array | None:
-    """Where each of `count` segments begins among contiguous ids below `count`. None unless they are sorted."""
+    """Where each of `count` segments begins among contiguous ids below `count`. None if unsorted."""
     samples = ids[:: len(ids) // _SAMPLES + 1].tolist()
     if samples != sorted(samples):
         return None
@@ -56,7 +56,9 @@ def offsets_of(ids: Array, count: int) -> Array | None:
 def sort(offsets: int, wide: bool) -> Launch:
     """Of ids: their positions in sorted order, and that many `offsets` into those."""
     dtype, count = "int64" if wide else "int32", Given(0, Fit.CHECKED, Source.COUNT)
-    return Launch(ragged.Sort, {"count": count, "order": New(Fit.ENTRIES, dtype), "offsets": New(Fit.COUNTED, dtype)})
+    return Launch(
+        ragged.Sort, {"count": count, "order": New(Fit.ENTRIES, dtype), "offsets": New(Fit.COUNTED, dtype)}
+    )
 
 
 @lru_cache(256)
@@ -85,7 +87,9 @@ def duties(slices: int, shares: int, across: int, axis: int, ndim: int) -> Array
     def among(width: int) -> list[ragged.Duty[int]]:
         dealt = min(shares, width)
         has_one = [back * dealt // width != (back - 1) * dealt // width for back in range(width)]
-        return [ragged.Duty(width * has_one[back], back, back * dealt // width, dealt) for back in range(width)]
+        return [
+            ragged.Duty(width * has_one[back], back, back * dealt // width, dealt) for back in range(width)
+        ]
 
     table = np.tile(np.array(among(lanes), np.int8), (slices // lanes, 1))
     if slices % lanes:

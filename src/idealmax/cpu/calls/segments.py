@@ -56,7 +56,8 @@ class _Function(NamedTuple):
         elif count > MOST_IDS_PER_ENTRY * len(ids):
             return self._renumbered(scores, dy, ids, count)
         elif x.ndim == 1 and len(ids) >= LEAST_RAGGED:
-            if (offsets := grouping.offsets_of(ids, count)) is not None:
+            offsets = grouping.offsets_of(ids, count)
+            if offsets is not None:
                 return self.by_offsets(scores, *dy, offsets)
         across = grouping.neighbours_axis(x.shape, None if traced else x.strides, scores.axes[0])
         if across is None:
@@ -81,7 +82,7 @@ class _Function(NamedTuple):
 
     def _renumbered(self, scores: Scores, dy: list[Array], ids: Array, count: int) -> Array:
         used, ids = np.unique(ids, return_inverse=True)
-        index = (*[slice(None)] * scores.axes[0], used)
+        index: Any = (*[slice(None)] * scores.axes[0], used)
         result = self(scores, *([dy[0][index]] if self.dy == "slice_dy" else dy), ids, len(used))
         if self.result == "y":
             return result
@@ -99,9 +100,10 @@ class _Function(NamedTuple):
         x, (axis,), slices = scores.x, scores.axes, scores.x.shape[across]
         lanes, to_axis = grouping.lanes_for(slices), _to_axis(axis, x.ndim)
         order, offsets = grouping.sort(grouping.as_scores(ids), count + 1, len(ids) >= 2**31)
-        shares = min(1 << max(len(ids) * lanes // LEAST_PART, 1).bit_length() - 1, lanes)
-        arrays |= {"order": order[to_axis], "offsets": offsets[to_axis], "count": np.array(count)}
-        arrays["duties"] = grouping.duties(slices, shares, across, axis, x.ndim)
+        affordable = max(len(ids) * lanes // LEAST_PART, 1)
+        shares = min(1 << (affordable.bit_length() - 1), lanes)  # a power of two, which threads divide evenly
+        groups = {"count": np.array(count), "order": order[to_axis], "offsets": offsets[to_axis]}
+        arrays = groups | {"duties": grouping.duties(slices, shares, across, axis, x.ndim)} | arrays
         if is_traced(scores) or not would_thrash(self.in_order, scores):
             return launch(self.in_order, scores, arrays, ragged.LANES[lanes])[self.result]
         # `launch` would cut x into blocks, and so part the neighbours, unless a slice spans a second axis.
@@ -111,7 +113,7 @@ class _Function(NamedTuple):
 
     def _by_tables(self, scores: Scores, arrays: Arrays, ids: Array, count: int) -> Array:
         x, kernel = scores.x, self.in_tables
-        arrays |= {"ids": along_axis(scores, ids), "count": np.array(count)}
+        arrays = {"count": np.array(count), "ids": along_axis(scores, ids)} | arrays
         room = Table.bytes_for(count, kernel.row_values * named(scores.work).itemsize)
         # Each part merges all parts' tables, which should stay less work than its entries.
         parts = min(MOST_PARTS, len(ids) // LEAST_PART, isqrt(len(ids) // count)) & -2
@@ -132,14 +134,18 @@ class _Function(NamedTuple):
         return y
 
     def declare(self, lanes: int, *own: Any) -> Launch:
-        """For the binding: the count; the ids, or with `lanes` what stands for them; and `dy` if there is one."""
+        """For the binding: the count; the ids, or with `lanes` what stands for them; and `dy` if there is
+        one.
+        """
         names = ("order", "offsets", "duties") if lanes else ("ids",)
         operands: dict[str, Given | New] = {"count": Given(0, Fit.CHECKED, Source.COUNT)}
         operands |= {name: Given(place, Fit.CHECKED_SLICES) for place, name in enumerate(names, 1)}
         if self.dy:
             operands[self.dy] = Given(len(own) - 1, Fit.ENTRIES if self.dy == "dy" else Fit.COUNTED)
         operands[self.result] = LIKE_X if self.result == "y" else New(Fit.COUNTED)
-        return Launch(self.in_order, operands, (ragged.LANES[lanes],)) if lanes else Launch(self.in_tables, operands, self.flags)
+        if lanes:
+            return Launch(self.in_order, operands, (ragged.LANES[lanes],))
+        return Launch(self.in_tables, operands, self.flags)
 
     @property
     def binding(self) -> Callable[[Unwrap], Callable[..., Any]]:
@@ -172,16 +178,17 @@ def _binding(function: _Function, unwrap: Unwrap) -> Callable[..., Any]:
         count = highest + 1 if count is None else count
         if type(count) is not int or not 0 <= highest < count:
             return None
-        common, dy, across = arguments[:OWN], arguments[OWN:-2], None
+        common, dy = arguments[:OWN], arguments[OWN:-2]
         if x.ndim > 1:
-            across, to_axis = grouping.neighbours_axis(x.shape, x.strides, axis := axis % x.ndim), _to_axis(axis, x.ndim)
-        if across is None:
-            return compiled[0](*common, count, ids[to_axis] if x.ndim > 1 else ids, *dy) if count <= most_in_tables else None
-        if (found := sort(ids, 0, None, None, None, None, None, count + 1, False)) is None:
-            return None
-        slices, (order, offsets) = x.shape[across], found
-        duties = grouping.duties(slices, 1, across, axis, x.ndim)
-        return compiled[grouping.lanes_for(slices)](*common, count, order[to_axis], offsets[to_axis], duties, *dy)
+            to_axis = _to_axis(axis := axis % x.ndim, x.ndim)
+            if (across := grouping.neighbours_axis(x.shape, x.strides, axis)) is not None:
+                if (found := sort(ids, 0, None, None, None, None, None, count + 1, False)) is None:
+                    return None
+                duties = grouping.duties(slices := x.shape[across], 1, across, axis, x.ndim)
+                groups = count, found[0][to_axis], found[1][to_axis], duties
+                return compiled[grouping.lanes_for(slices)](*common, *groups, *dy)
+            ids = ids[to_axis]
+        return compiled[0](*common, count, ids, *dy) if count <= most_in_tables else None
 
     return binding
 

@@ -37,7 +37,7 @@ class Duty(NamedTuple, Generic[N]):
 
 
 class _Whole(Kernel):
-    """It gets one whole slice at a time. For threads to share a vector, each of its `parts` is a copy of it."""
+    """It gets one whole slice at a time. Threads share a vector as several `parts`, each a copy of it."""
 
     roles: ClassVar[dict[str, Role]] = {
         **dict.fromkeys(("count", "parts"), "scalar"),
@@ -64,7 +64,7 @@ class _InSegments(_Whole):
                 self.work(Ragged(tile, first, count))
             return
         duties, segments = tile.views["duties"], max(REGISTERS * tile.lanes // self.lanes, 1)
-        alone = duties.across == 0  # the plan runs across another axis, so each slice must do for itself
+        alone = word(0) == duties.across  # the plan runs across another axis, so each slice does for itself
         with when(alone | (integer_at(duties, 0) > 0), likely=False):
             given = Duty(*(integer_at(duties, field) for field in range(len(Duty._fields))))
             duty = Duty(*(select(alone, a, b) for a, b in zip(Duty(1, 0, 0, 1), given, strict=True)))

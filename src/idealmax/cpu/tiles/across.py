@@ -24,6 +24,7 @@ from idealmax.cpu.simd import (
     minimum,
     stack,
     when,
+    word,
 )
 from idealmax.cpu.simd.masked import load_where, store_where
 from idealmax.cpu.tiles.ragged import integer_at
@@ -45,12 +46,13 @@ class Neighbours:
     def load(self, view: View, position: Value, dtype: str) -> Value:
         """Lanes past the last slice hold 0, or repeat it."""
         form, address = view.operand.format, view.at(0, position)
-        raw, adjacent = Variable(constant(0, form.raw, self.lanes)), view.across == form.itemsize
+        raw, stride = Variable(constant(0, form.raw, self.lanes)), word(0) + view.across
+        adjacent = stride == form.itemsize
         with when(adjacent, likely=True):
             raw.set(load_where(address, form.raw, self.filled))
-        with when(view.across == 0, likely=False):
+        with when(stride == 0, likely=False):
             raw.set(view.load(address).widen(self.lanes))
-        with when(~adjacent & (view.across != 0), likely=False):
+        with when(~adjacent & (stride != 0), likely=False):
             offsets = (minimum(lane, self.count - 1) * view.across for lane in range(self.lanes))
             raw.set(view.gather([address.pinned() + offset for offset in offsets]))
         return form.decode(raw.get(), dtype)
@@ -74,7 +76,12 @@ class Across(Tile):
 
     def __init__(self, neighbours: Neighbours, first: Value, count: Value, segments: int) -> None:
         single = neighbours.single
-        self.block, self.number, self.start, self.views = single.block, single.number, single.start, neighbours.views
+        self.block, self.number, self.start, self.views = (
+            single.block,
+            single.number,
+            single.start,
+            neighbours.views,
+        )
         self.neighbours, self.first, self.count, self.segments = neighbours, first, count, segments
         self.lanes, self.n = segments * neighbours.lanes, self._offset(count) - self._offset(0)
         self.zero, self.passes = constant(0, single.zero.dtype, self.lanes), 0

@@ -39,10 +39,12 @@ class Ragged(Tile):
 
     def __init__(self, whole: Tile, first: Value, count: Value) -> None:
         self.whole, self.first = whole, first
-        super().__init__(whole.block, whole.number, first, count, whole.start, self._offset(count) - self._offset(0))
+        super().__init__(
+            whole.block, whole.number, first, count, whole.start, self._offset(count) - self._offset(0)
+        )
         self.lanes, self.zero = REGISTERS * whole.lanes, whole.zero.widen(REGISTERS * whole.lanes)
         # Slices' last vectors overlap in memory, where a load would wait for the masked store before it.
-        self.last = {name: StackArray(whole.zero, self.lanes) for name in ("stash", "y")}
+        self.ends = {name: StackArray(whole.zero, self.lanes) for name in ("stash", "y")}
         self.views = {  # an operand with a value per slice has them along the row
             name: view._replace(origin=view.at(0, first), across=view.along[0][1])
             for name, view in whole.views.items()
@@ -73,14 +75,16 @@ class Ragged(Tile):
             accumulate(reducer, state, step(at(last, lanes, inside)), zero, inside)
             totals[row] = reducer.finish(state.get())
         states = [totals[row] for row in self.slices()]
-        merged = [_merge_lanes(reducer, states[first : first + lanes]) for first in range(0, self.lanes, lanes)]
+        merged = [
+            _merge_lanes(reducer, states[first : first + lanes]) for first in range(0, self.lanes, lanes)
+        ]
         return mapped(lambda *registers: concat(registers), *merged)
 
     def output(self, step: Callable[[Cursor], Value]) -> None:
         super().output(step)
         view = self.whole.views["y"]
         for row in loop(0, self.count):
-            (_, last, inside), raw = self._bounds(row), view.operand.format.encode(self.last["y"][row])
+            (_, last, inside), raw = self._bounds(row), view.operand.format.encode(self.ends["y"][row])
             store_where(view.at(0, 0) + last * raw.itemsize, raw, inside)
 
 
@@ -101,14 +105,14 @@ class _Cursor(Cursor):
         lanes: int,
         inside: Value | None = None,
     ) -> None:
-        self.tile, self.whole, self.last, self.row, self.lane_of = tile, tile.whole, tile.last, row, lane_of
+        self.tile, self.whole, self.ends, self.row, self.lane_of = tile, tile.whole, tile.ends, row, lane_of
         self.first, self.lanes, self.inside = first, lanes, inside
         integer = tile.zero.bits().dtype
         self.position = iota(integer, lanes) + (first - start).to(integer)
 
     def _fetch(self, name: str, dtype: str) -> Value:
-        if name in self.last and self.inside is not None:
-            return self.last[name][self.row]
+        if name in self.ends and self.inside is not None:
+            return self.ends[name][self.row]
         view = self.whole.views[name]
         form, access = view.operand.format, view.operand.access
         address = view.at(0, 0) + self.first * form.itemsize
@@ -139,4 +143,4 @@ class _Cursor(Cursor):
             raw = view.operand.format.encode(value)
             (view.at(0, 0) + self.first * raw.itemsize).store(raw)
         else:
-            self.last[name][self.row] = value
+            self.ends[name][self.row] = value

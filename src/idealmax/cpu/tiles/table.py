@@ -73,7 +73,9 @@ class Table:
 
     def _columns(self, rows: Value) -> Any:
         """From rows that lie one after another in a vector."""
-        return self._tree([rows.shuffle(range(k, rows.lanes, self.row_values)) for k in range(self.row_values)])
+        return self._tree(
+            [rows.shuffle(range(k, rows.lanes, self.row_values)) for k in range(self.row_values)]
+        )
 
     def _rows(self, tree: Any) -> Value:
         """The reverse."""
