@@ -10,7 +10,7 @@ from torch import Tensor, is_grad_enabled
 from torch._C import _is_any_autocast_enabled
 from torch.compiler import is_dynamo_compiling
 
-from idealmax.adapters.torch import device, host, sparse
+from idealmax.adapters.torch import device, host
 from idealmax.adapters.torch.autograd import needs_operator, run
 from idealmax.adapters.torch.operators import result_type
 from idealmax.adapters.torch.tensors import other_device, tensors_among, widest
@@ -23,8 +23,6 @@ _HALVES = {torch.float16, torch.bfloat16}
 
 
 def apply(op: Op, arguments: Arguments, out: Any = None) -> Any:
-    if arguments[X].layout is not torch.strided:
-        return sparse.around(apply, op, arguments, out)
     if out is not None:
         return _into(op, arguments, out)
     if _is_any_autocast_enabled():
@@ -39,8 +37,6 @@ def apply(op: Op, arguments: Arguments, out: Any = None) -> Any:
 
 
 def decide(op: Op, arguments: Arguments) -> Decision:
-    if arguments[X].layout is not torch.strided:
-        return sparse.around(lambda op, arguments, _: decide(op, arguments), op, arguments)
     return (host if arguments[X].is_cpu else device).decide(op, _autocast(op, arguments))
 
 
