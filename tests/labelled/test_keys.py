@@ -37,6 +37,7 @@ KEYS = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:Converting non-nanosecond")  # an old xarray, of dates
 @pytest.mark.parametrize("keys", KEYS)
 @pytest.mark.parametrize("kind", [np.array, pd.Series, pl.Series, xr.DataArray])
 def test_every_kind_of_key_beside_every_kind_of_x(kind, keys):

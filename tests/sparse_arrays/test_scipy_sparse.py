@@ -106,6 +106,7 @@ def test_the_result_lines_up_with_x_and_shares_nothing():
 
 @pytest.mark.parametrize(("shape", "axis"), [((9,), 0), ((3, 4, 5), 1), ((3, 4, 5), (0, 2))])
 def test_other_numbers_of_dimensions(shape, axis):
+    pytest.importorskip("scipy", "1.15")
     x, stored, coo = example(shape)
     check("softmax", idealmax.softmax(coo.tocsr() if len(shape) == 1 else coo, axis), x, stored, axis)
     check("logsumexp", idealmax.logsumexp(coo, axis, keepdims=True), x, stored, axis, keepdims=True)

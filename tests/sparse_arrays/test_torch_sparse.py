@@ -125,6 +125,8 @@ def test_errors():
     x = example("coo")[0]
     with pytest.raises(TypeError, match=r"torch\.sparse_coo tensor, which top_k does not take"):
         idealmax.top_k(x, 1)
+    with pytest.raises(TypeError, match=r"an argument is a torch\.sparse_coo tensor"):
+        idealmax.softmax(x.to_dense(), bias=x)
     with pytest.raises(TypeError, match="out cannot"):
         idealmax.softmax(x, out=x)
     with pytest.raises(TypeError, match=r"layout torch\.jagged"):

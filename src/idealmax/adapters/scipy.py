@@ -62,7 +62,7 @@ class _Entries(sparse.Entries):
     def __init__(self, x: Any, result_format: str) -> None:
         self.x, self.result_format, self.shape = x, result_format, x.shape
         if x.format == "coo":
-            self.stored, self.indices = x.data, x.coords
+            self.stored, self.indices = x.data, (x.row, x.col) if x.ndim == 2 else x.coords
             return
         count = x.indptr[-1]  # the arrays may have room for more
         self.stored, self.indices = x.data[:count], [x.indices[:count]]
@@ -86,7 +86,9 @@ class _Entries(sparse.Entries):
         """
         y = copy(self.x)
         y.data = values.reshape(self.stored.shape)
-        if y.format == "coo":
+        if y.format == "coo" and y.ndim == 2:  # `coords` came with SciPy 1.13
+            y.row, y.col = y.row.copy(), y.col.copy()
+        elif y.format == "coo":
             y.coords = tuple(positions.copy() for positions in y.coords)
         else:
             y.indptr, y.indices = y.indptr.copy(), y.indices[: len(y.data)].copy()
