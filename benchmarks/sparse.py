@@ -52,6 +52,14 @@ def make(name, kind, axis, length):
     return harness.Race(ours, {"PyTorch": theirs}, {})
 
 
+def in_family(inputs):
+    """For `benchmarks.family`: every other entry is stored."""
+    csr = sparse.csr_array(inputs.x * (np.arange(inputs.x.shape[1]) % 2 == 0))
+    coo = torch.sparse_coo_tensor(np.stack(csr.tocoo().coords), csr.data, csr.shape, check_invariants=True)
+    theirs = partial(forward, torch.sparse.softmax, coo.coalesce(), 1)
+    return partial(forward, idealmax.softmax, csr, 1), {"PyTorch": theirs}
+
+
 def main():
     warnings.filterwarnings("ignore", "Sparse ")
     arguments = report.parser(__doc__).parse_args()

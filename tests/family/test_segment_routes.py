@@ -14,7 +14,7 @@ from idealmax.cpu.calls import grouping, segments
 from idealmax.ops.segments import SEGMENT_LOGSUMEXP
 
 LEAST = segments.LEAST_RAGGED
-LENGTHS = [0, 1, 0, 0, 2, 3, 7, 8, 9, 15, 16, 17, 33, 64, 65, 81, 130, 2100, *[5] * 40, 17_000, 0]
+LENGTHS = [0, 1, 0, 0, 2, 3, 7, 8, 9, 15, 16, 17, 33, 64, 65, 81, 130, 2100, *[5] * 40, 33_000, 0]
 
 
 def check(name, got, x, ids, count, **options):
@@ -93,27 +93,38 @@ def test_few_ids_take_the_binding(n, route, kernels):
     assert kernels == route
 
 
-@pytest.mark.parametrize("count", [751, 752, 753, 1521, 4000])
-def test_tables_on_and_off_the_stack(count):
-    x, ids = np.float64(np.arange(2 * count) % count), np.arange(2 * count) % count
-    assert (idealmax.segment_softmax(x, ids) == 0.5).all()
-    assert (idealmax.segment_softmax(np.float32(x), ids) == 0.5).all()
+@pytest.mark.parametrize(
+    ("shape", "axis", "route"),
+    [
+        ((1024, 3), 0, {"ragged"}),
+        ((1025, 3), 0, {"segments"}),
+        ((1025, 4), 0, {"ragged"}),
+        ((4, 2048), 1, {"ragged"}),
+        ((4, 2049), 1, {"segments"}),
+    ],
+)
+def test_which_slices_go_together(shape, axis, route, kernels):
+    x, ids = np.random.default_rng(0).standard_normal(shape, np.float32), np.arange(shape[axis]) % 3
+    y = idealmax.segment_softmax(x, ids.tolist(), axis)  # a list, so that Python launches it
+    check("softmax", y.swapaxes(0, axis), x.swapaxes(0, axis), ids, 3)
+    assert kernels == route
 
 
 def test_the_edge_table_on_every_route():
     for case in (case for case in CASES if "float32" in case.dtypes and len(case.x) and not case.options):
         x, n = np.float32(case.x), len(case.x)
-        vector, columns = np.tile(x, LEAST), np.tile(x[:, None], (1, 5))
+        repeats = LEAST // n + 1
+        vector, columns = np.tile(x, repeats), np.tile(x[:, None], (1, 5))
         for name in reference.FUNCTIONS:
             function, right = getattr(idealmax, f"segment_{name}"), getattr(case, name)
             reference.check_digits(
-                function(vector, np.arange(LEAST).repeat(n))[-np.size(right) :], np.ravel(right)
+                function(vector, np.arange(repeats).repeat(n))[-np.size(right) :], np.ravel(right)
             )
             reference.check_digits(function(columns, np.zeros(n, np.int64))[:, -1], np.ravel(right))
 
 
 @pytest.mark.parametrize("name", reference.FUNCTIONS)
-@pytest.mark.parametrize("shape", [(70, 5), (LEAST + 99, 8), (30, 37), (17_000, 21)], ids=str)
+@pytest.mark.parametrize("shape", [(70, 5), (LEAST + 99, 4), (30, 37), (5000, 21)], ids=str)
 def test_neighbouring_slices(name, shape, set_threads):
     rng, function = np.random.default_rng(0), getattr(idealmax, f"segment_{name}")
     x = 5 * rng.standard_normal(shape, np.float32)
@@ -122,7 +133,7 @@ def test_neighbouring_slices(name, shape, set_threads):
     np.testing.assert_array_equal(one, many)
     check(name, one, x, ids, 13)
     check_gradient(name, x, ids, 13)
-    if len(x) <= grouping.LONGEST_GATHERED:
+    if len(x) <= grouping.LONGEST_SCATTERED:
         np.testing.assert_array_equal(function(x.T.copy(), ids, 1, num_segments=13).T, one)
 
 
@@ -138,14 +149,17 @@ def test_neighbouring_slices_with_options_and_any_strides(axis):
 
 
 def test_duties_along_the_wrong_axis_leave_each_slice_to_itself(monkeypatch):
-    x, ids = np.random.default_rng(0).standard_normal((LEAST, 7, 5), np.float32), np.arange(LEAST) % 3
-    right = idealmax.segment_softmax(x, ids)
-    monkeypatch.setattr(grouping, "neighbours_axis", lambda *_: 1)
+    x, ids = np.random.default_rng(0).standard_normal((5000, 7, 5), np.float32), np.arange(5000) % 3
+    right, wrong = idealmax.segment_softmax(x, ids), grouping.together(x.shape, (140, 4, 28), 0, True)
+    monkeypatch.setattr(grouping, "together", lambda *_: wrong)
     np.testing.assert_array_equal(idealmax.segment_softmax(x, ids), right)
 
 
 def test_columns_a_power_of_two_apart():
-    x, ids = np.random.default_rng(0).standard_normal((LEAST + 1, 128), np.float32), np.arange(LEAST + 1) % 3
+    x, ids = (
+        np.random.default_rng(0).standard_normal((2100, 128), np.float32),
+        np.arange(2100, dtype=np.int32) % 3,
+    )
     check("logsumexp", idealmax.segment_logsumexp(x, ids), x, ids, 3)
 
 

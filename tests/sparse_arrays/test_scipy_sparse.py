@@ -61,6 +61,17 @@ def test_score_options(name, form, axis):
     check(name, y, x, stored, axis, where, bias=bias, theta=np.expand_dims(theta, axis))
 
 
+@pytest.mark.parametrize("length", [3, 20])
+def test_the_bound_holds_on_many_short_rows(length):
+    rng = np.random.default_rng(0)
+    x = np.float32(rng.standard_normal((30_000, length)) * 10 ** rng.uniform(-2, 2, (30_000, 1)))
+    stored = rng.random(x.shape) < 0.7
+    csr, right = sp.csr_array((x[stored], stored.nonzero()), x.shape), reference.answers(x, where=stored)
+    for name in ("softmax", "log_softmax"):
+        assert reference.ulps(getattr(idealmax, name)(csr).data, getattr(right, name)[stored]).max() <= 4
+    right.check("logsumexp", idealmax.logsumexp(csr))
+
+
 def test_sparse_and_masked_options():
     x, stored, coo = example(dtype=np.float64)
     csr, other = coo.tocsr(), np.triu(x[::-1])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,8 +19,10 @@ from idealmax.cpu.results import Array, New
 MOST_PARTS = 64
 LEAST_PART = 16384
 """Entries enough to pay for a thread's share."""
-LONGEST_GATHERED = 64
-"""Slices of up to this length are taken together even if they are not neighbours in memory."""
+FEWEST_NEIGHBOURS, LONGEST_FOR_FEWER = 4, 1024
+"""Fewer slices leave lanes empty, and are faster in tables unless they are no longer than this."""
+LONGEST_GATHERED, LONGEST_SCATTERED = 8192, 2048
+"""Slices that are not neighbours in memory go together while they stay in the caches: if read, if written."""
 _SAMPLES = 16
 
 
@@ -61,37 +64,46 @@ def sort(offsets: int, wide: bool) -> Launch:
     )
 
 
-@lru_cache(256)
-def neighbours_axis(shape: Shape, strides: Shape | None, axis: int) -> int | None:
-    """The axis whose slices go together, if any do. Without strides, x is in C's order.
+class Together(NamedTuple):
+    """How a kernel takes the `slices` along the axis `across`: `lanes` at a time, each lot in `shares`."""
 
-    It is the one that the plan runs across: the last of those with the smallest stride, unless that is 0.
-    """
+    slices: int
+    lanes: int
+    shares: int
+    across: int
+    axis: int
+    ndim: int
+
+
+@lru_cache(64)
+def together(shape: Shape, strides: Shape | None, axis: int, writes: bool) -> Together | None:
+    """None if the slices are better taken one by one. Without strides, x is in C's order."""
     steps = [abs(stride) for stride in strides] if strides else range(len(shape), 0, -1)
     others = [a for a, size in enumerate(shape) if a != axis and size > 1 and steps[a]]
-    across = min(reversed(others), key=steps.__getitem__, default=None)
-    if across is None or (steps[across] > steps[axis] and shape[axis] > LONGEST_GATHERED):
+    if not others:
         return None
-    return across
+    across = min(reversed(others), key=steps.__getitem__)  # the axis that the plan runs across
+    n, slices, gathered = shape[axis], shape[across], steps[across] > steps[axis]
+    longest = LONGEST_SCATTERED if writes else LONGEST_GATHERED
+    if (slices < FEWEST_NEIGHBOURS and n > LONGEST_FOR_FEWER) or (gathered and n > longest):
+        return None
+    lanes = next((lanes for lanes in ragged.LANES if lanes >= slices), max(ragged.LANES))
+    shares = 1 << (max(n * lanes // LEAST_PART, 1).bit_length() - 1)
+    return Together(slices, lanes, min(shares, lanes), across, axis, len(shape))
 
 
-def lanes_for(slices: int) -> int:
-    return min(max(1 << (slices - 1).bit_length(), min(ragged.LANES)), max(ragged.LANES))
+@lru_cache(8)
+def duties(how: Together) -> Array:
+    """The kernel's operand."""
+    whole, left = divmod(how.slices, how.lanes)
+    table = np.tile(_duties(how.lanes, how.shares), (whole, 1))
+    table = np.concatenate([table, _duties(left, how.shares)]) if left else table
+    return np.moveaxis(table.reshape(table.shape + (1,) * (how.ndim - 2)), (0, 1), (how.across, how.axis))
 
 
-@lru_cache(16)
-def duties(slices: int, shares: int, across: int, axis: int, ndim: int) -> Array:
-    """The kernel's operand. Neighbours' duties are spread evenly among them, as the threads' tasks are."""
-    lanes = lanes_for(slices)
-
-    def among(width: int) -> list[ragged.Duty[int]]:
-        dealt = min(shares, width)
-        has_one = [back * dealt // width != (back - 1) * dealt // width for back in range(width)]
-        return [
-            ragged.Duty(width * has_one[back], back, back * dealt // width, dealt) for back in range(width)
-        ]
-
-    table = np.tile(np.array(among(lanes), np.int8), (slices // lanes, 1))
-    if slices % lanes:
-        table = np.concatenate([table, np.array(among(slices % lanes), np.int8)])
-    return np.moveaxis(table.reshape(table.shape + (1,) * (ndim - 2)), (0, 1), (across, axis))
+def _duties(width: int, shares: int) -> Array:
+    """For each of some neighbours. The duties are spread evenly among them, as the threads' tasks are."""
+    shares = min(shares, 1 << (width.bit_length() - 1))  # a power of two, which threads divide evenly
+    share = (back := np.arange(width)) * shares // width
+    first = share != (back - 1) * shares // width
+    return np.stack(np.broadcast_arrays(*ragged.Duty(width * first, back, share, shares)), 1).astype(np.int8)

@@ -7,7 +7,7 @@ neighbouring slices, which share the cost of sorting them. Any other slice keeps
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from math import isqrt
 from typing import Any, NamedTuple
 
@@ -31,10 +31,10 @@ MOST_PARTS = 16
 """Of a slice, each with tables of its own."""
 MOST_IDS_PER_ENTRY = 4
 """Up to here, walking the unused ids costs no more than renumbering the others."""
-LEAST_RAGGED = 4096
-"""Ids enough to pay for the search for their offsets, or for the checks in Python."""
+LEAST_RAGGED = 2 * LEAST_PART
+"""Ids enough to pay for the search for their offsets. With fewer, a call is a launch or two."""
 
-_INT64, _UINT64 = np.dtype(np.int64), np.dtype(np.uint64)
+_INT64, _UINT64, _BYTE = map(np.dtype, ("int64", "uint64", "uint8"))
 
 
 class _Function(NamedTuple):
@@ -59,10 +59,12 @@ class _Function(NamedTuple):
             offsets = grouping.offsets_of(ids, count)
             if offsets is not None:
                 return self.by_offsets(scores, *dy, offsets)
-        across = grouping.neighbours_axis(x.shape, None if traced else x.strides, scores.axes[0])
-        if across is None:
+        together = grouping.together(
+            x.shape, None if traced else x.strides, scores.axes[0], self.result == "y"
+        )
+        if together is None:
             return self._by_tables(scores, self._operands(dy, count), ids, count)
-        return self._unrounded(self._together, scores, self._operands(dy, count), ids, count, across)
+        return self._unrounded(self._together, scores, self._operands(dy, count), ids, count, together)
 
     def by_offsets(self, scores: Scores, *own: Any) -> Array:
         """With offsets in place of the ids and their count."""
@@ -96,32 +98,35 @@ class _Function(NamedTuple):
         grouping.launch_in_parts(self.in_order, scores, offsets, arrays)
         return y
 
-    def _together(self, scores: Scores, arrays: Arrays, ids: Array, count: int, across: int) -> Array:
-        x, (axis,), slices = scores.x, scores.axes, scores.x.shape[across]
-        lanes, to_axis = grouping.lanes_for(slices), _to_axis(axis, x.ndim)
+    def _together(
+        self, scores: Scores, arrays: Arrays, ids: Array, count: int, how: grouping.Together
+    ) -> Array:
+        x, (axis,) = scores.x, scores.axes
         order, offsets = grouping.sort(grouping.as_scores(ids), count + 1, len(ids) >= 2**31)
-        affordable = max(len(ids) * lanes // LEAST_PART, 1)
-        shares = min(1 << (affordable.bit_length() - 1), lanes)  # a power of two, which threads divide evenly
+        to_axis = _to_axis(axis, x.ndim)
         groups = {"count": np.array(count), "order": order[to_axis], "offsets": offsets[to_axis]}
-        arrays = groups | {"duties": grouping.duties(slices, shares, across, axis, x.ndim)} | arrays
+        arrays = groups | {"duties": grouping.duties(how)} | arrays
         if is_traced(scores) or not would_thrash(self.in_order, scores):
-            return launch(self.in_order, scores, arrays, ragged.LANES[lanes])[self.result]
+            return launch(self.in_order, scores, arrays, ragged.LANES[how.lanes])[self.result]
         # `launch` would cut x into blocks, and so part the neighbours, unless a slice spans a second axis.
         y = self._add_axis(scores, arrays, self.in_order)
-        launch(self.in_order, scores._replace(x=x[None], axes=(0, axis + 1)), arrays, ragged.LANES[lanes])
+        launch(self.in_order, scores._replace(x=x[None], axes=(0, axis + 1)), arrays, ragged.LANES[how.lanes])
         return y
 
     def _by_tables(self, scores: Scores, arrays: Arrays, ids: Array, count: int) -> Array:
         x, kernel = scores.x, self.in_tables
-        arrays = {"count": np.array(count), "ids": along_axis(scores, ids)} | arrays
+        groups = {"count": np.array(count), "ids": along_axis(scores, ids)}
         room = Table.bytes_for(count, kernel.row_values * named(scores.work).itemsize)
+        if x.size > len(ids) or is_traced(scores):
+            return launch(kernel, scores, groups | arrays, *self.flags, room=room)[self.result]
         # Each part merges all parts' tables, which should stay less work than its entries.
         parts = min(MOST_PARTS, len(ids) // LEAST_PART, isqrt(len(ids) // count)) & -2
-        if x.size > len(ids) or not parts or is_traced(scores):
-            return launch(kernel, scores, arrays, *self.flags, room=room)[self.result]
+        if not parts:
+            groups["tables"] = np.empty(room, np.uint8)[_to_axis(scores.axes[0], x.ndim)]
+            return launch(kernel, scores, groups | arrays, *self.flags)[self.result]
         y, leading = self._add_axis(scores, arrays, kernel), (parts,) + (1,) * x.ndim
-        tables = np.empty((parts, room), np.uint8)[:, 0].reshape(leading)
-        arrays |= {"parts": np.array(parts), "part": np.arange(parts).reshape(leading), "tables": tables}
+        groups["tables"] = np.empty((parts, room), np.uint8)[:, 0].reshape(leading)
+        arrays |= groups | {"parts": np.array(parts), "part": np.arange(parts).reshape(leading)}
         copies = scores._replace(x=np.broadcast_to(x, (parts, *x.shape)), axes=(scores.axes[0] + 1,))
         for stage in segments.STAGES:
             launch(kernel, copies, arrays, *self.flags, stage)
@@ -133,18 +138,16 @@ class _Function(NamedTuple):
         arrays |= {name: array[None] for name, array in arrays.items() if kernel.role(name) == "slice"}
         return y
 
-    def declare(self, lanes: int, *own: Any) -> Launch:
-        """For the binding: the count; the ids, or with `lanes` what stands for them; and `dy` if there is
-        one.
-        """
-        names = ("order", "offsets", "duties") if lanes else ("ids",)
+    def declare(self, flag: str | None, *own: Any) -> Launch:
+        """For the binding: the count, the operands that group the entries, and `dy` if there is one."""
+        names = ("order", "offsets", "duties") if flag else ("ids", "tables")
         operands: dict[str, Given | New] = {"count": Given(0, Fit.CHECKED, Source.COUNT)}
         operands |= {name: Given(place, Fit.CHECKED_SLICES) for place, name in enumerate(names, 1)}
         if self.dy:
             operands[self.dy] = Given(len(own) - 1, Fit.ENTRIES if self.dy == "dy" else Fit.COUNTED)
         operands[self.result] = LIKE_X if self.result == "y" else New(Fit.COUNTED)
-        if lanes:
-            return Launch(self.in_order, operands, (ragged.LANES[lanes],))
+        if flag:
+            return Launch(self.in_order, operands, (flag,))
         return Launch(self.in_tables, operands, self.flags)
 
     @property
@@ -152,6 +155,7 @@ class _Function(NamedTuple):
         return partial(_binding, self)
 
 
+@cache
 def _to_axis(axis: int, ndim: int) -> tuple[Any, ...]:
     """The index that lays a vector along one of x's axes."""
     return (None,) * axis + (slice(None),) + (None,) * (ndim - 1 - axis)
@@ -164,31 +168,33 @@ def _binding(function: _Function, unwrap: Unwrap) -> Callable[..., Any]:
         scores = unwrap(arguments)
         return scores if scores and scores.work == scores.result else None
 
-    compiled = {n: Declared(partial(function.declare, n)).binding(unrounded) for n in (0, *ragged.LANES)}
+    writes = function.result == "y"
+    flags = (None, *ragged.LANES.values())
+    compiled = {flag: Declared(partial(function.declare, flag)).binding(unrounded) for flag in flags}
     sort, row_bytes = grouping.sort.binding(unwrap), 8 * function.in_tables.row_values
-    most_in_tables = (segments.STACK_ROOM - Table.bytes_for(0, row_bytes)) // row_bytes
 
     def binding(*arguments: Any) -> Any:
         x, axis, ids, count = arguments[X], arguments[AXIS], arguments[-2], arguments[-1]
         if not (type(ids) is np.ndarray and ids.dtype is _INT64 and type(axis) is int and x.size):
             return None
-        if not (-x.ndim <= axis < x.ndim and ids.shape == (x.shape[axis],) and len(ids) < LEAST_RAGGED):
+        shape, ndim = x.shape, x.ndim
+        if not (-ndim <= axis < ndim and ids.shape == (n := shape[axis],) and n < LEAST_RAGGED):
             return None
         highest = ids.item(ids.view(_UINT64).argmax())  # or a negative one, if there is any
         count = highest + 1 if count is None else count
-        if type(count) is not int or not 0 <= highest < count:
+        if type(count) is not int or not 0 <= highest < count <= n:
             return None
         common, dy = arguments[:OWN], arguments[OWN:-2]
-        if x.ndim > 1:
-            to_axis = _to_axis(axis := axis % x.ndim, x.ndim)
-            if (across := grouping.neighbours_axis(x.shape, x.strides, axis)) is not None:
-                if (found := sort(ids, 0, None, None, None, None, None, count + 1, False)) is None:
-                    return None
-                duties = grouping.duties(slices := x.shape[across], 1, across, axis, x.ndim)
-                groups = count, found[0][to_axis], found[1][to_axis], duties
-                return compiled[grouping.lanes_for(slices)](*common, *groups, *dy)
-            ids = ids[to_axis]
-        return compiled[0](*common, count, ids, *dy) if count <= most_in_tables else None
+        if ndim == 1:
+            return compiled[None](
+                *common, count, ids, np.empty(Table.bytes_for(count, row_bytes), _BYTE), *dy
+            )
+        how, to_axis = grouping.together(shape, x.strides, axis % ndim, writes), _to_axis(axis % ndim, ndim)
+        found = how and sort(ids, 0, None, None, None, None, None, count + 1, False)
+        if not (how and found):
+            return None
+        groups = count, found[0][to_axis], found[1][to_axis], grouping.duties(how)
+        return compiled[ragged.LANES[how.lanes]](*common, *groups, *dy)
 
     return binding
 

@@ -13,7 +13,7 @@ from idealmax.cpu.kernels.weights import Weights
 from idealmax.cpu.pairs import INF, Pair, product
 from idealmax.cpu.passes import Mass, Normaliser
 from idealmax.cpu.reducers import Add, Max, Reducer, Sum, SumBesideTop, Together, TopAndRest
-from idealmax.cpu.simd import Pointer, Value, Variable, loop, mapped, minimum, select, stack, when
+from idealmax.cpu.simd import Value, Variable, loop, mapped, minimum, select, when
 from idealmax.cpu.theta import Theta
 from idealmax.cpu.tiles.line import LineCursor
 from idealmax.cpu.tiles.rows import stash_output
@@ -22,8 +22,6 @@ from idealmax.cpu.tiles.tile import UNROLL
 from idealmax.cpu.variant import Role
 
 STAGES = ("peaks", "sums", "entries")
-STACK_ROOM = 48 * 1024
-"""Tables of up to this size are on the stack, so a launch need not ask for room."""
 
 
 class Entries(NamedTuple):
@@ -35,6 +33,8 @@ class Entries(NamedTuple):
 
 class Segments(Kernel):
     """Three stages: the groups' peaks, their sums, and the entries. Subclasses say what to make of them.
+
+    The tables are in each thread's room, or for a lone slice in the operand `tables`.
 
     A long lone slice is given as several `parts`, each a copy of it of which one range is walked. A part has
     its own `tables`, and each stage is a launch of its own, so that it can merge what the last left in them.
@@ -101,14 +101,9 @@ class Segments(Kernel):
             SumBesideTop(one) if self.logarithmic else one, Together(one, one) if self.has("dy") else None
         )
 
-    def _room(self, tile: Any) -> Pointer:
-        if self.has("parts"):
-            return tile.views["tables"].origin
-        fits = Table.bytes_for(self.scalars["count"], self.row_values * tile.zero.itemsize) <= STACK_ROOM
-        return Pointer.at(select(fits, stack(STACK_ROOM).address(), tile.block.room.address()))
-
     def reduce(self, tile: Any, theta: Theta) -> tuple[Table, Table]:
-        peaks = own_peaks = Table(self._room(tile), self.scalars["count"], tile.zero)
+        room = tile.views["tables"].origin if self.has("tables") else tile.block.room
+        peaks = own_peaks = Table(room, self.scalars["count"], tile.zero)
         if self.has("parts"):
             peaks = own_peaks.followed_by(tile.zero)
         sums = peaks.followed_by(self._summer().start(tile.zero.to("float64")))
