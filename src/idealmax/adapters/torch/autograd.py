@@ -6,24 +6,29 @@ softmax. Under a tracer or a `torch.func` transform the registered operator runs
 
 from __future__ import annotations
 
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import torch
 from torch import Tensor, is_grad_enabled
-from torch._C import _are_functorch_transforms_active, _is_tracing, _len_torch_dispatch_stack
-from torch._C._functorch import TransformType, get_interpreter_stack, is_legacy_batchedtensor
-from torch.autograd import Function, forward_ad
+from torch.autograd import Function
 from torch.compiler import is_dynamo_compiling
 
 from idealmax.adapters.torch import device, host, operators
 from idealmax.adapters.torch.gradients import by_derivative, by_kernels, kernels_give
+from idealmax.adapters.torch.private import (
+    dispatch_modes,
+    forward_ad,
+    forward_transforms,
+    is_tracing,
+    may_be_batched,
+    may_transform,
+)
 from idealmax.adapters.torch.snapshot import snapshot
-from idealmax.adapters.torch.tensors import CONSTANTS, tensors_among, type_name
+from idealmax.adapters.torch.tensors import CONSTANTS, ORDINARY, tensors_among, type_name
 from idealmax.core.op import AXIS, BIAS, DTYPE, OPS, OWN, TEMPERATURE, THETA, Arguments, Op, Rule, X, unpacked
 from idealmax.core.scores import Scores
 
-_ORDINARY = {Tensor, torch.nn.Parameter}
 _ONLY_X = [X]
 _NONES = (None,) * 16
 _SCORE_PLACES = frozenset((THETA, TEMPERATURE, BIAS))
@@ -31,40 +36,49 @@ _SCORE_PLACES = frozenset((THETA, TEMPERATURE, BIAS))
 
 def needs_operator(*arguments: Any) -> bool:
     """Whether anything but reverse-mode autograd has to see a call with these arguments."""
-    if _is_watched(arguments[0]):
+    if is_watched(arguments[0]):
         return True
-    return any(issubclass(other, Tensor) for other in set(map(type, arguments)) - _ORDINARY - CONSTANTS)
+    return any(issubclass(other, Tensor) for other in set(map(type, arguments)) - ORDINARY - CONSTANTS)
 
 
-def _is_watched(x: Tensor) -> bool:
+def is_watched(x: Tensor) -> bool:
     """Where `torch.compile` gives up on a caller that raises, it still traces each function that it calls.
 
     So this has to be a function: the same test in the caller would be false, and lead on to the kernels.
     """
     return (
         is_dynamo_compiling()
-        or _are_functorch_transforms_active()
-        or _len_torch_dispatch_stack() > 0
+        or may_transform()
+        or dispatch_modes() > 0
         or forward_ad._current_level >= 0
-        or _is_tracing()
+        or is_tracing()
+    )
+
+
+@lru_cache(maxsize=256)
+def _survey(*types: type) -> tuple[list[int], bool, bool]:
+    """The places of the tensors; whether another argument can change; and whether one is a subclass."""
+    places, others = (
+        [at for at, kind in enumerate(types) if kind in ORDINARY],
+        set(types) - ORDINARY - CONSTANTS,
+    )
+    return (
+        _ONLY_X if places == _ONLY_X else places,
+        bool(others),
+        any(issubclass(kind, Tensor) for kind in others),
     )
 
 
 def run(op: Op, arguments: Arguments) -> Any:
     x = arguments[X]
-    if _is_watched(x) or type(x) not in _ORDINARY:
+    if is_watched(x) or type(x) not in ORDINARY:
         return run_operator(op.name, *snapshot(op, arguments))
-    gradient, places, mutable = x.requires_grad, _ONLY_X, False
-    if not CONSTANTS.issuperset(map(type, arguments[AXIS:])):
-        places = []
-        for at, value in enumerate(arguments):
-            if type(value) in _ORDINARY:
-                places.append(at)
-                gradient = gradient or value.requires_grad
-            elif type(value) not in CONSTANTS:
-                if isinstance(value, Tensor):
-                    return run_operator(op.name, *snapshot(op, arguments))
-                mutable = True
+    places, mutable, subclassed = _survey(*map(type, arguments))
+    if subclassed:
+        return run_operator(op.name, *snapshot(op, arguments))
+    if not (gradient := x.requires_grad):
+        for at in places:
+            gradient = gradient or arguments[at].requires_grad
     if not (gradient and is_grad_enabled()) or op.random:
         return (host if x.is_cpu else device).compute(op, arguments, places)
     if not op.differentiable:
@@ -88,12 +102,10 @@ def run_operator(name: str, *arguments: Any) -> Any:
         types = type_name(torch.promote_types(result, torch.float32)), type_name(result)
         scores = Scores(values[X], tuple(values[AXIS]), None, False, None, None, *types)
         return op.run(_Unreduced(values), scores, *values[OWN:])
-    if not (_are_functorch_transforms_active() or forward_ad._current_level >= 0):
+    if not (may_transform() or forward_ad._current_level >= 0):
         return operators.operator(op)(*values)
-    if sum(level.key() == TransformType.Jvp for level in get_interpreter_stack() or ()) > 1:
-        raise NotImplementedError(  # PyTorch would give zeros
-            "forward mode cannot be nested through idealmax; use torch.func.hessian, or jacrev for one order"
-        )
+    if forward_transforms() > 1:
+        raise _nested_forward_mode()
     values[AXIS] = _Axes(values[AXIS])
     return _Transformable.apply(*values, name)  # type: ignore[no-untyped-call]
 
@@ -115,11 +127,21 @@ def _not_differentiable(op: Op) -> RuntimeError:
     )
 
 
+def _nested_forward_mode() -> NotImplementedError:
+    return NotImplementedError(  # PyTorch would give zeros
+        "forward mode cannot be nested through idealmax; use torch.func.hessian, or jacrev for one order"
+    )
+
+
 def _remember(ctx: Any, op: Op, arguments: Arguments, places: list[int], y: Tensor) -> list[Any]:
     """Note the call in `ctx`, and return the tensors to save: those at `places`, and the result if needed.
 
     Other results are left free, since `loss /= n` is common.
     """
+    x = arguments[X]
+    if places is _ONLY_X:  # the usual case, in half the time
+        ctx.call = op, [None, *arguments[AXIS:]], places, (x.dtype, y.dtype), 0 if op.from_result else None
+        return [y if op.from_result else x]
     constants, saved, y_at = list(arguments), [], None
     for at in places:
         saved.append(constants[at])
@@ -127,7 +149,7 @@ def _remember(ctx: Any, op: Op, arguments: Arguments, places: list[int], y: Tens
     if op.from_result:
         y_at = 0 if _SCORE_PLACES.isdisjoint(places) else len(saved)  # in x's place, if x's memory can go
         saved[y_at : y_at + 1] = (y,)
-    ctx.call = op, constants, places, (arguments[X].dtype, y.dtype), y_at
+    ctx.call = op, constants, places, (x.dtype, y.dtype), y_at
     return saved
 
 
@@ -143,7 +165,7 @@ def _recall(ctx: Any) -> tuple[list[Any], Tensor | None]:
 
 def _gradients(ctx: Any, dy: Tensor, wanted: list[int]) -> dict[int, Tensor]:
     (op, _, _, types, _), (arguments, y) = ctx.call, _recall(ctx)
-    again = is_grad_enabled() or forward_ad._current_level >= 0 or is_legacy_batchedtensor(dy)
+    again = is_grad_enabled() or forward_ad._current_level >= 0 or may_be_batched(dy)
     if again or not kernels_give(op, arguments, wanted, not needs_operator(dy, *arguments)):
         return by_derivative(run, op, arguments, types, y, dy, wanted)
     return by_kernels(run, op, arguments, types, y, dy, wanted)
@@ -173,8 +195,8 @@ class _Eager(Function):
         if (
             not (only_x and x_type is y_type and type(dy) is Tensor)
             or is_grad_enabled()
-            or _is_watched(dy)
-            or is_legacy_batchedtensor(dy)
+            or is_watched(dy)
+            or may_be_batched(dy)
         ):
             wanted = [at for at, needed in zip(places, ctx.needs_input_grad[1:], strict=True) if needed]
             return None, *map(_gradients(ctx, dy, wanted).get, places)
@@ -182,20 +204,26 @@ class _Eager(Function):
         saved, on_cpu = ctx.saved_tensors, dy.is_cpu
         if not on_cpu and hasattr(ctx, "resumed"):
             return None, device.resume(ctx.resumed, saved[-1], saved[0], dy), *_NONES[: len(places) - 1]
-        arguments, tensors = [saved[y_at or 0], *constants[AXIS:DTYPE], None, dy, *constants[OWN:]], [X, OWN]
-        for number in range(1, len(places)):
-            at = places[number] + (places[number] >= OWN)  # the own arguments have moved up, behind `dy`
-            arguments[at] = saved[number]
-            tensors.append(at)
+        arguments, tensors = constants.copy(), [X, OWN]
+        arguments[X], arguments[DTYPE] = saved[y_at or 0], None
+        if places is not _ONLY_X:
+            for number, at in enumerate(places[1:], 1):
+                arguments[at] = saved[number]
+                tensors.append(at + (at >= OWN))  # the own arguments move up, behind `dy`
+        arguments.insert(OWN, dy)
         if len(op.logits) > 1:
             arguments[OWN + 1 :] = op.backward_arguments("x", *arguments[OWN + 1 :])
         if op.reduces and on_cpu and not dy.ndim:
             arguments[tensors.pop(1)] = dy.item()  # a number is sooner made than an array
         dx = (host if on_cpu else device).compute(op.backward, arguments, tensors, last=op.reduces)
-        return None, dx, *_NONES[: len(places) - 1]
+        return (None, dx) if places is _ONLY_X else (None, dx, *_NONES[: len(places) - 1])
 
 
 _eager: Any = super(Function, _Eager).apply  # all that `Function.apply` adds is for `torch.func`
+if hasattr(
+    _Eager, "_backward_cls"
+):  # its own `apply` only looks `backward` up, which takes a small kernel's time
+    _Eager._backward_cls.apply = _Eager.backward  # type: ignore[attr-defined]
 
 
 def _setup(op: Op, ctx: Any, inputs: Any, output: Any) -> list[Any]:
@@ -212,7 +240,9 @@ def _backward(ctx: Any, dy: Tensor | None, *_: Any) -> tuple[Tensor | None, ...]
 
 
 class _Axes(tuple[int, ...]):
-    """One argument, where `torch.func` would take a list or a tuple apart."""
+    """One argument, where `torch.func` would take a list or a tuple apart. Each level gets the same one."""
+
+    has_tangent = False
 
 
 class _Transformable(Function):
@@ -230,7 +260,8 @@ class _Transformable(Function):
         saved = _setup(op := OPS[inputs[-1]], ctx, inputs[:-1], output)
         if op.differentiable:
             ctx.y_shape = unpacked(output)[0].shape
-            ctx.set_materialize_grads(False)
+            # `jvp` must tell which tangents exist. But PyTorch 2.6's vmap takes no None for a second result.
+            ctx.set_materialize_grads(op.returns is not None and forward_ad._current_level < 0)
             ctx.save_for_forward(*saved)
 
     backward = staticmethod(_backward)
@@ -238,9 +269,12 @@ class _Transformable(Function):
     @staticmethod
     def jvp(ctx: Any, *tangents: Any) -> Any:
         """The gradient is linear in `dy`, and this is its transpose."""
-        op, _, _, types, _ = ctx.call
+        op, constants, _, types, _ = ctx.call
         if op.random:
             return None
+        if constants[AXIS].has_tangent:  # `forward_transforms` could not tell
+            raise _nested_forward_mode()
+        constants[AXIS].has_tangent = True
         arguments, y = _recall(ctx)
         wanted = [at for at, t in enumerate(tangents) if t is not None and t.is_floating_point()]
         dy = torch.zeros(ctx.y_shape, dtype=types[1], device=arguments[X].device)
