@@ -9,7 +9,7 @@ import numpy as np
 
 import idealmax
 from benchmarks import family_peers as calls
-from benchmarks import harness, report
+from benchmarks import harness, report, sparse
 from benchmarks.logits import logits
 
 SHAPES = ((1, 128_000), (16, 50_257), (1000, 300), (30_000, 10))
@@ -32,6 +32,7 @@ OTHERS = {
     "segment_softmax": partial(calls.segments, function="softmax"),
     "segment_log_softmax shuffled": partial(calls.segments, function="log_softmax", shuffled=True),
     "segment_logsumexp": partial(calls.segments, function="logsumexp"),
+    "softmax of CSR": sparse.in_family,
     "logcumsumexp": calls.logcumsumexp,
     "grad.softmax": partial(calls.grad_of_map, function="softmax"),
     "grad.log_softmax": partial(calls.grad_of_map, function="log_softmax"),

@@ -97,7 +97,7 @@ def test_a_row_with_more_candidates_than_room(both):
 def test_segments_in_parts(both, n, count, ordered, set_threads):
     rng = np.random.default_rng(0)
     ids, x, dy = rng.integers(count - 1, size=n), rows(n)[0], rng.standard_normal(n, np.float32)
-    ids = np.sort(ids) if ordered else ids
+    ids = np.sort(ids)[::-1] if ordered else ids  # rising ids would need no tables
     x[ids == 0], x[ids == 1] = -np.inf, x[ids == 1] + 1000
     for function in (idealmax.segment_softmax, idealmax.segment_log_softmax, idealmax.segment_logsumexp):
         ours, right, variants = both(lambda x, f=function: f(x, ids, num_segments=count), x)

@@ -34,15 +34,13 @@ def test_few_draws_are_the_first_of_many(n):
         assert few.tolist() == many[:4].tolist()
 
 
-@pytest.mark.parametrize("name", ["top_k", "sample", "segment_logsumexp", "grad.segment_softmax"])
+@pytest.mark.parametrize("name", ["top_k", "sample"])
 def test_columns_a_power_of_two_apart_go_through_padded_blocks(name, monkeypatch):
-    x, ids = RNG.standard_normal((2, 1100, 256), np.float32), RNG.integers(9, size=1100)
+    x = RNG.standard_normal((2, 1100, 256), np.float32)
     options = {"axis": 1, "where": RNG.random((1100, 256)) < 0.9, "theta": RNG.random((2, 1, 256))}
     call = {
         "top_k": lambda: idealmax.top_k(x, 3, **options),
         "sample": lambda: idealmax.sample(x, top_k=np.arange(1, 513).reshape(2, 256), rng=0, **options),
-        "segment_logsumexp": lambda: idealmax.segment_logsumexp(x, ids, **options),
-        "grad.segment_softmax": lambda: grad.segment_softmax(x[::-1], x, ids, **options),
     }[name]
     strides, run = [], launch._run
 

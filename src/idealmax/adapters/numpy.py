@@ -161,7 +161,10 @@ def eager(argument: Any) -> NDArray[Any]:
     """`np.asarray`, which must not compute a lazy array."""
     if type(argument) is not np.ndarray and getattr(argument, "__dask_graph__", lambda: None)() is not None:
         raise TypeError("an argument is lazy where the result cannot be; compute it, or make x a Dask array")
-    return np.asarray(argument)
+    array = np.asarray(argument)
+    if array.dtype == object and not array.ndim and array[()] is argument and not isinstance(argument, Real):
+        raise dtypes.not_an_array("an argument", type(argument))
+    return array
 
 
 def _as_array(x: Any) -> NDArray[Any]:

@@ -25,6 +25,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     for name, op in OPS.items()
     if op.public and not name.startswith("grad_") and hasattr(load(type(op).__module__), name)
 } | {f"grad.{name}": getattr(grad, name) for name in grad.__all__ if f"grad_{name}" in OPS}
+_CORE = ("softmax", "log_softmax", "logsumexp")
 _DTYPES = ("float16", "bfloat16", "float32", "float64")
 _PORTABLE_LIBRARIES = ("jax (XLA)", "Array API")
 
@@ -93,7 +94,8 @@ def methods() -> Methods:
     >>> next(m.path for m in methods() if m[:3] == ("softmax", "Array API", "float32"))
     'portable'
     """
-    installed = [name for name in ("torch", "dask", "xarray", "pandas", "jax") if find_spec(name)]
+    installed = [name for name in ("torch", "dask", "xarray", "pandas", "polars", "jax") if find_spec(name)]
+    installed += ["scipy.sparse"] * bool(find_spec("scipy"))
     libraries = [
         "numpy",
         *installed,
@@ -105,7 +107,7 @@ def methods() -> Methods:
     found = []
     for library in libraries:
         for dtype in dict.fromkeys((*_DTYPES, *[long_double] * (library == "numpy"))):
-            for function in _FUNCTIONS:
+            for function in _CORE if library == "scipy.sparse" else _FUNCTIONS:
                 kernels = _kernels(function.replace(".", "_"), library, working_type(dtype, dtype))
                 found.append(Method(function, library, dtype, _path(kernels)))
     return Methods(found)

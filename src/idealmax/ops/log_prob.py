@@ -60,7 +60,8 @@ def op_for(x: Array, index: Any, axis: Any, ignore_index: int | None) -> tuple[O
     ndim = index.ndim if hasattr(index, "ndim") else _ndim(index)
     if not ndim or ndim != (x.ndim if hasattr(x, "ndim") else _ndim(x)):
         return (LOG_PROB, (index,)) if ignore_index is None else (LOG_PROB_IGNORING, (index, ignore_index))
-    if hasattr(x, "dims") or hasattr(x, "iloc"):  # the axis may be a name; the check will count the indices
+    # The axis of a labelled array may be a name; the check will count the indices.
+    if hasattr(x, "dims") or hasattr(x, "iloc") or hasattr(x, "null_count"):
         return LOG_PROB_SEVERAL, (index, None, ignore_index)
     shape = index.shape if hasattr(index, "shape") else np.shape(index)
     return LOG_PROB_SEVERAL, (index, shape[(*reduced_axes(axis, ndim), 0)[0]], ignore_index)
@@ -70,7 +71,7 @@ def _ndim(value: Any) -> int:
     """As `np.ndim`, but without converting a list."""
     if isinstance(value, list | tuple | range):
         return 1 + (_ndim(value[0]) if value else 0)
-    return _ndim(value.x) if type(value) is Probe else getattr(value, "ndim", 0)
+    return _ndim(value.x) if type(value) is Probe else len(getattr(value, "shape", ()))
 
 
 class LogProb(Op):

@@ -64,6 +64,9 @@ def as_array(tensor: Tensor) -> Any:
     """A read-only view."""
     if not tensor.is_cpu:
         raise other_device(tensor, "cpu")
+    if tensor.layout is not torch.strided or tensor.is_nested:
+        kind = "nested" if tensor.is_nested else tensor.layout
+        raise TypeError(f"an argument is a {kind} tensor, which idealmax does not take there; make it dense")
     loan: Any = _Loan()
     loan.tensor = tensor = tensor if holds_its_values(tensor) else tensor.clone()
     if tensor.dtype not in _USUAL:
