@@ -1,24 +1,23 @@
 """Establish each term of the error budget in `docs/accuracy.md`, and add them up.
 
 Run `python tools/error_budget.py`. A term is a polynomial's own error, taken with mpmath, plus the most that
-each rounding can add. Both are bounded on every cell of a fine grid. The float32 exponential is
-evaluated at every reduced argument from 1/4 in size up; with `--every`, at all of them, in a few minutes.
+each rounding can add. Both are bounded on every cell of a fine grid.
 
 Errors are in units of u, which is 2^-24 in float32 and 2^-53 in float64.
 """
 
-import sys
-from itertools import product
-
 import mpmath as mp
 import numpy as np
 
-from idealmax.core.coefficients import EXP2, LOG, SCALED_EXP2
+from idealmax.core.coefficients import EXP2_STEP, EXP2_TABLE, LOG
 from idealmax.cpu.floats import FLOATS
 from idealmax.cpu.passes import MOST_ANCHORED
+from idealmax.cpu.rounding import MARGIN, SUM_GUARD, WEIGHT_GUARD
 from idealmax.cpu.tiles.tile import TIDY_EVERY, UNROLL
 
 BITS = {"float32": 24, "float64": 53}
+COLUMNS = [(kind, size) for size in (16, 8) for kind in BITS]
+"""The working type, and the entries in the table, which follow from the instruction set."""
 MOST_MERGES = 2**13
 """That any one term goes through. An array of 2^31 entries needs fewer."""
 LONGEST = 2**36
@@ -55,50 +54,48 @@ def farthest(kind):
     return 3 * FLOATS[kind].depth + 17
 
 
-def reduced_arguments(kind):
-    """The grid for r. The low part of k can carry r just past ±1/2, where its rounding is twice as large."""
-    edge = 0.5 + farthest(kind) * 2.0 ** -BITS[kind]
-    return np.array([-edge, *np.linspace(-0.5, 0.5, 1025), edge])
+def reduced_arguments(kind, size):
+    """The grid for r. The low part of k can carry r past half a step, where its rounding is twice as large."""
+    edge = 0.5 / size + farthest(kind) * 2.0 ** -min(BITS[kind], 40)
+    return np.array([-edge, *np.linspace(-0.5, 0.5, 513) / size, edge])
 
 
-def reduction_error(kind, size):
-    """What the two roundings of an r of at most this size do to 2^r. The first is of at most 1/2."""
-    first = np.minimum(0.5, size + farthest(kind) * 2.0 ** -BITS[kind])
-    second = np.where(size > 0.5, 0.5, rounding(size))  # log2 cannot tell a float64 that close from 1/2
-    return LN_2 * (rounding(first) + second)
+def table(kind, size):
+    """Each entry's high and low parts and its error, as columns."""
+    rows = []
+    with mp.workdps(40):
+        for j in range(size):
+            high, low = EXP2_TABLE[kind][j * len(EXP2_TABLE[kind]) // size]
+            error = high * (1 + mp.mpf(low)) / 2 ** (mp.mpf(j) / size) - 1
+            rows.append((high, low, abs(error) * 2 ** BITS[kind]))
+    return np.array(rows, float).T[..., None]
 
 
-def exponential_by_cell(kind):
-    """`Shift.exp`."""
-    r, c = reduced_arguments(kind), SCALED_EXP2[kind]
-    fit = ends(fit_error(kind, c, lambda x: c[0] * 2**x, r))
-    horner = horner_error(c, r, range(len(c) - 1)) / (c[0] * 2 ** r[:-1])
-    return fit + horner + reduction_error(kind, ends(r))
+def polynomial_error(kind, size, low):
+    """On each cell of r: the table's polynomial with the constant term `low`, and the first rounding of r."""
+    r, c = reduced_arguments(kind, size), EXP2_STEP[kind, size]
+    fit = ends(fit_error(kind, (1, *c), lambda x: 2**x, r))
+    first = np.minimum(0.5 / size, ends(r) + farthest(kind) * 2.0 ** -BITS[kind])
+    horner = np.array([horner_error((term, *c), r, range(len(c))) for term in np.ravel(low)])
+    return fit + LN_2 * rounding(first) + horner / 2 ** r[:-1]
 
 
-def exponential(kind):
-    """In float32, every argument is tried where the errors are largest."""
-    errors = exponential_by_cell(kind)
-    if kind == "float64":
-        return errors.max()
-    return max(errors[ends(reduced_arguments(kind)) <= 0.25].max(), exponential_at_every_argument(0.25))
+def exponential(kind, size, lowest=1):
+    """`Shift.exp`, where its significand is at least `lowest`. Rows are the table's entries, columns cells of r."""
+    r, (high, low, entry) = reduced_arguments(kind, size), table(kind, size)
+    unscaled = abs(low) * 2.0 ** BITS[kind] * ends(1 - 2**-r)  # the low part is added, though it is a factor
+    last = np.minimum(1 / lowest, rounding(high * 2 ** r[1:] * (1 + 2**-20)) / (high * 2 ** r[:-1]))
+    return (entry + LN_2 * rounding(ends(r)) + polynomial_error(kind, size, low) + unscaled + last).max()
 
 
-def peak_exponential(kind):
-    """`Shift.peak_exp`, by the highest score's magnitude. Its last two steps are compensated."""
-    r, c = reduced_arguments(kind), (1, *EXP2[kind, BITS[kind]])
-    errors = (
-        ends(fit_error(kind, c, lambda x: 2**x, r)) + horner_error(c, r, range(2, len(c) - 1)) / 2 ** r[:-1]
-    )
-    order = np.argsort(ends(r))
-    sizes, worst = ends(r)[order], np.maximum.accumulate(errors[order])
-
-    def error(score):
-        binades = np.minimum(score / LN_2, farthest(kind))
-        low_part = (2 * binades * LN_2) ** 2 / 2 * 2.0 ** -BITS[kind]  # it is applied to first order only
-        return worst[np.minimum(np.searchsorted(sizes, binades), len(sizes) - 1)] + low_part
-
-    return error
+def peak_exponential(kind, size):
+    """`Shift.peak_exp`, as a function of the highest score's magnitude. It has none of the other roundings."""
+    errors = polynomial_error(kind, size, 0)[0] + table(kind, size)[2].max()
+    r = np.abs(reduced_arguments(kind, size))
+    nearest = np.minimum(r[:-1], r[1:])
+    order = np.argsort(nearest)
+    worst = np.maximum.accumulate(errors[order])
+    return lambda score: worst[np.searchsorted(nearest[order], score / LN_2, "right") - 1]
 
 
 def logarithm(kind, logs):
@@ -123,80 +120,70 @@ def summation(kind, anchored):
     # An addition's error is at most u times the sum. A step adds up its four as a tree, then adds that to
     # the compensation, which has grown by four in each earlier step. Setting a run aside rounds it twice.
     per_term = 2 + (steps + 1) / 2 + 2
-    anchors = (MOST_ANCHORED if kind == "float32" else LONGEST) * 2**0.5 / SCALED_EXP2[kind][0]
+    anchors = (MOST_ANCHORED if kind == "float32" else LONGEST) * 2**0.5
     return (per_term * (anchors * anchored + UNROLL * steps) + 16 * MOST_MERGES + 16 * farthest(kind)) * u
 
 
-def budget(kind):
-    """The terms, in u, and the bounds that follow, in ULPs. A last rounding counts as 1."""
-    exp, peak, small = exponential(kind), peak_exponential(kind), summation(kind, anchored=False)
-    logs = np.geomspace(2.0**-20, np.log(LONGEST), 20_000)
+def guarded(error, guard):
+    """The bound after a last rounding under a guard of `cpu/rounding.py`, from the bound before it."""
+    return error + max(0.5, 1 - (guard - 2 * MARGIN))
+
+
+def softmax(entry, fine_entry, total):
+    """From the errors of any entry, of one with a significand from 3/2 up, and of the sum."""
+    lowered = entry + total + WEIGHT_GUARD + 0.5
+    return max(guarded(entry + total, WEIGHT_GUARD), lowered, fine_entry + total + 1)
+
+
+def log_softmax(logs, log_error):
+    """Before the last rounding, in ULPs. `log_error` is the absolute error of each logarithm in `logs`."""
+    worst, rounded = (log_error / logs).max(), np.maximum.accumulate(log_error) + rounding(logs)  # at the peak
+    # Other entries are worst with a result just under a power of two. They are part of the sum themselves.
+    for result in 2.0 ** np.arange(12):
+        gap = result - logs[:-1]
+        possible = (gap > 0) & (logs[1:] >= np.log1p(np.exp(-abs(gap))))
+        # The two factors of the gap are rounded. Their errors are largest if one is a power of two.
+        worst = max(worst, ((gap + rounding(gap) + rounded[1:]) / result)[possible].max())
+    return worst
+
+
+def logsumexp(logs, log_error):
+    """Before the last rounding, in ULPs. `log_error` is a function of the highest score's magnitude.
+
+    The ULP is taken at the larger of the result and the highest score, which is at least half the logarithm.
+    It is smallest just under a power of two. Beyond the logarithm, the error counts less than once.
+    """
+    lowest = 2 * rounding(logs / 2)
+    return max((log_error(top) / top).max() for top in (lowest, 2 * lowest, 4 * lowest))
+
+
+def budget(kind, size):
+    """The terms, in u, and the bounds that follow, in ULPs."""
+    exp, peak = exponential(kind, size), peak_exponential(kind, size)
+    whole, small = summation(kind, anchored=True), summation(kind, anchored=False)
+    logs = np.geomspace(2.0**-20, np.log(LONGEST), 100_000)
     log, share = logarithm(kind, logs), -np.expm1(-logs)  # the share of the sum that is not the peak's
-    # The larger of logsumexp and the highest score is at least half the logarithm. From twice the
-    # logarithm up, it is enough that the logarithm's own error is under 2.
-    sizes = (logs * factor for factor in np.geomspace(0.5, 2, 41))
-    cancelled = max(((share * (exp + small + peak(size)) + log * logs) / size).max() for size in sizes)
-    log_total = exp + small + peak(np.inf) + log.max()
+
+    def log_error(score):
+        return share * (exp + small + peak(score)) + log * logs
+
     return {
         "exponential": exp,
         "peak's exponential": peak(np.inf),
         "logarithm": log.max(),
-        "sum": summation(kind, anchored=True),
+        "sum": whole,
         "sum without the peak": small,
-        "softmax": 2 * exp + summation(kind, anchored=True) + 1,
-        "log_softmax": max(log_total + 1, 2) + 1,
-        "logsumexp": max(cancelled, log_total / 2) + 1,
+        "softmax": softmax(exp, exponential(kind, size, 1.5), exp + whole),
+        "log_softmax": log_softmax(logs, log_error(np.inf)) + 1,
+        "logsumexp": guarded(logsumexp(logs, log_error), SUM_GUARD),
     }
 
 
-def fma32(a, b, c):
-    """float32's fused multiply-add, on float32 values that are held as float64s."""
-    exact = a * b
-    total = exact + c
-    # Rounding twice goes wrong only where the first lands halfway between two float32s.
-    halfway = np.flatnonzero((total.view(np.int64) & (2**29 - 1)) == 2**28)
-    p, t, c = (np.broadcast_to(v, total.shape)[halfway] for v in (exact, total, c))
-    lost = (p - (t - (t - p))) + (c - (t - p))
-    total[halfway] = np.where(lost == 0, t, np.nextafter(t, np.copysign(np.inf, lost)))
-    return total.astype(np.float32).astype(np.float64)
-
-
-def unfused32(a, b, c):
-    """What stands in for it on a processor that has none."""
-    return (a * b + c).astype(np.float32).astype(np.float64)
-
-
-def polynomial32(r, fma=fma32):
-    """The kernels' float32 polynomial, bit for bit."""
-    *others, total = SCALED_EXP2["float32"]
-    for coefficient in reversed(others):
-        total = fma(r, total, coefficient)
-    return total
-
-
-def exponential_at_every_argument(smallest=0.0):
-    """`Shift.exp`, with its polynomial evaluated at every float32 r from `smallest` in size up."""
-    first, last = np.float32([smallest, reduced_arguments("float32")[-1]]).view(np.int32)
-    worst = 0.0
-    for start in range(first, last + 1, 2**14):
-        size = (
-            np.arange(start, min(start + 2**14, last + 1), dtype=np.int32).view(np.float32).astype(np.float64)
-        )
-        # What is rounded to a power of two may have come from the coarser spacing above it.
-        reduction = reduction_error("float32", size * (1 + 2**-24))
-        for r, fma in product((size, -size), (fma32, unfused32)):
-            error = np.abs(polynomial32(r, fma) / (SCALED_EXP2["float32"][0] * np.exp2(r)) - 1) * 2**24
-            worst = max(worst, (error + reduction).max())
-    return worst
-
-
 def main():
-    budgets = [budget(kind) for kind in BITS]
-    print(f"{'':20}", *BITS)
+    budgets = [budget(*column) for column in COLUMNS]
+    print(f"{'':20}", *(f"{kind}/{size:<2}" for kind, size in COLUMNS))
     for name in budgets[0]:
-        print(f"{name:20}", *(f"{terms[name]:7.4f}" for terms in budgets))
-    if "--every" in sys.argv:
-        print(f"The float32 exponential at every reduced argument: {exponential_at_every_argument():.4f}")
+        print(f"{name:20}", *(f"{terms[name]:10.4f}" for terms in budgets))
 
 
 if __name__ == "__main__":

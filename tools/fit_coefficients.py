@@ -17,6 +17,11 @@ EXP2_DEGREES = {
     ("float64", 24): 6,
     ("float64", 53): 11,
 }
+STEP_DEGREES = {("float32", 8): 4, ("float32", 16): 3, ("float64", 8): 7, ("float64", 16): 6}
+"""By the entries in the table."""
+TABLE_SIZE = 16
+LOW_BITS = 20
+"""In a table entry's low part. They fit a float64's upper half, which saves AVX2 a permutation."""
 LOG_TERMS = {"float32": 3, "float64": 8}
 SCALE = 1.15625
 """The value of `SCALED_EXP2` at 0. A larger one makes its roundings at r = −1/2 count for less. From 1.165,
@@ -93,6 +98,23 @@ def scaled_exp2(dtype, edge):
     return entry(f'"{dtype}"', [SCALE, *coefficients], error)
 
 
+def table(dtype):
+    powers = [2 ** (mp.mpf(j) / TABLE_SIZE) for j in range(TABLE_SIZE)]
+    highs = [rounded(power, SIGNIFICAND[dtype]) for power in powers]
+    lows = [rounded(power / high - 1, LOW_BITS) for power, high in zip(powers, highs, strict=True)]
+    rows = (f"        ({float(high)!r}, {float(low)!r})," for high, low in zip(highs, lows, strict=True))
+    return "\n".join([f'    "{dtype}": (', *rows, "    ),"])
+
+
+def step(dtype, size):
+    """The roundings are worst at both ends, so that is where the fit should be best."""
+    edge, powers = mp.mpf("0.501") / size, range(1, STEP_DEGREES[dtype, size] + 1)
+    found = fit(
+        lambda r: 2**r, lambda r: 1, powers, -edge, edge, SIGNIFICAND[dtype], lambda r: 1 + 2 * (r / edge) ** 16
+    )
+    return entry(f'("{dtype}", {size})', *found)
+
+
 def series(dtype):
     terms = [mp.ln2**j / mp.factorial(j) for j in range(SERIES_TERMS[dtype])]
     leading = [f"            {split(term, SIGNIFICAND[dtype])}," for term in terms[:LEADING_TERMS]]
@@ -148,10 +170,20 @@ def source():
             *exp2,
             "}",
             "",
-            "# c[0]·2^r ≈ c[0] + c[1]·r + …, for results as wide as the working type. With this c[0], the",
+            f"# 2^(j/{TABLE_SIZE}) = high·(1 + low). A table of half the size takes every other entry.",
+            "EXP2_TABLE: dict[str, tuple[tuple[float, float], ...]] = {",
+            *map(table, SIGNIFICAND),
+            "}",
+            "",
+            "# As `EXP2`, for |r| up to half a step of the table, by working type and entries in the table.",
+            "EXP2_STEP: dict[tuple[str, int], tuple[float, ...]] = {",
+            *(step(*key) for key in STEP_DEGREES),
+            "}",
+            "",
+            "# c[0]·2^r ≈ c[0] + c[1]·r + …, for the GPU, which uses no table. With this c[0], the",
             "# roundings of r and of Horner's rule add up to under 1.5 half-ULPs. With 1 they come to 1.7.",
             "SCALED_EXP2: dict[str, tuple[float, ...]] = {",
-            *(scaled_exp2(dtype, edge) for dtype in SIGNIFICAND),
+            scaled_exp2("float32", edge),
             "}",
             "",
             "# The Taylor series of 2^r: its leading coefficients as two floats each, and the others.",

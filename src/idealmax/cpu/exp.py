@@ -1,15 +1,17 @@
 """The exponentials of a slice, shifted into range without a rounding error.
 
 Rounding `x − peak` or `θ·x` would turn an absolute error into the exponential's relative error. So the
-unrounded product `x·k` is split into a whole `n` and a small `r`, and the shift is a whole number that is
-taken from `n`.
+unrounded product `x·k` is split into a small `r` and an `n` with few bits, and the shift is a whole number
+that is taken from `n`. A table gives `2^n`, and a polynomial `2^r`.
 """
 
 from __future__ import annotations
 
+import struct
+from math import log
 from typing import NamedTuple
 
-from idealmax.core.coefficients import EXP2, EXP2_SERIES, SCALED_EXP2
+from idealmax.core.coefficients import EXP2, EXP2_SERIES, EXP2_STEP, EXP2_TABLE
 from idealmax.cpu.floats import (
     FLOATS,
     HEADROOM,
@@ -19,8 +21,8 @@ from idealmax.cpu.floats import (
     polynomial,
     power_of_two,
 )
-from idealmax.cpu.pairs import INF, Pair, exact_sum, ordered_sum
-from idealmax.cpu.simd import Value, fma, in_step, maximum, minimum, rarely, select
+from idealmax.cpu.pairs import INF, Pair, exact_sum
+from idealmax.cpu.simd import Value, fma, in_step, look_up, maximum, minimum, rarely, select, table_size
 from idealmax.cpu.theta import Theta
 
 
@@ -38,15 +40,39 @@ def _exp2(r: Pair) -> Pair:
     return total.normalised()
 
 
-class Shift(NamedTuple):
-    """Each slice's exponentials are `e = c·2^(k·(x − offset) − height + lift)`.
+def _bits(number: float, dtype: str) -> int:
+    return int.from_bytes(struct.pack(">f" if dtype == "float32" else ">d", number), "big", signed=True)
 
-    The constant c cancels in every result. It is the polynomial's value at 0, chosen to make its roundings
-    small: see `SCALED_EXP2`.
+
+def _from_table(rounded: Value) -> tuple[Value, Value]:
+    """`2^n` as `power·(1 + low)`. The low bits of `rounded` count n + bias in steps of the table.
+
+    The power is 0 where that count is.
     """
+    dtype, size, count = rounded.dtype, table_size(), rounded.bits()
+    entries = EXP2_TABLE[dtype][:: len(EXP2_TABLE[dtype]) // size]
+    places = FLOATS[dtype].fraction_bits - (size.bit_length() - 1)
+    # The shift makes the count's whole part the exponent field. The table corrects the fraction beneath it.
+    fractions = [_bits(high, dtype) - _bits(1, dtype) - (j << places) for j, (high, _) in enumerate(entries)]
+    power = (count << places) + look_up(fractions, count)
+    return power.view(dtype), look_up([_bits(low, dtype) for _, low in entries], count).view(dtype)
+
+
+def _slope(r: Value) -> Value:
+    """`(2^r − 1)/r`, for |r| up to half a step of the table."""
+    return polynomial(r, EXP2_STEP[r.dtype, table_size()])
+
+
+def _is_fine(dtype: str, coefficients: tuple[float, ...]) -> bool:
+    return coefficients == EXP2[dtype, FLOATS[dtype].fraction_bits + 1]
+
+
+class Shift(NamedTuple):
+    """Each slice's exponentials are `e = 2^(k·(x − offset) − height + lift)`."""
 
     theta: Theta
     coefficients: tuple[float, ...]
+    """An entry of `EXP2`. For a narrow result it is the whole exponential, with no table."""
     peak: Value
     """The largest entry, or 0 if all are dead."""
     offset: Value
@@ -54,6 +80,7 @@ class Shift(NamedTuple):
     height: Value
     """The whole number nearest to `k·(peak − offset)`."""
     rounder: Value
+    """Adding it rounds to a step of the table, or without one to a whole number, and applies the shift."""
     floor: Value
     """The `x − offset` at which `e` becomes exactly 0."""
     unusual: Value
@@ -68,7 +95,8 @@ class Shift(NamedTuple):
         binades = theta.stretched(peak) * theta.k.hi
         far = abs(binades) > _far(floats)
         height = nearest_integer(select(far, 0, binades))
-        rounder = (floats.rounder + floats.depth) - height
+        steps = table_size() if _is_fine(peak.dtype, coefficients) else 1
+        rounder = (floats.rounder / steps + floats.depth) - height
         floor = (height - floats.depth) * theta.binade
         stretches = False if theta.odd is None else theta.odd.stretches
         unusual, extreme = far.any() | stretches, (peak == INF).any() | stretches
@@ -79,12 +107,7 @@ class Shift(NamedTuple):
     @property
     def is_fine(self) -> bool:
         """Whether the result is as wide as the work. A narrower one could not show the low parts."""
-        return self.coefficients == EXP2[self.peak.dtype, FLOATS[self.peak.dtype].fraction_bits + 1]
-
-    @property
-    def _polynomial(self) -> tuple[float, ...]:
-        """`c·2^r` for |r| ≤ 1/2."""
-        return SCALED_EXP2[self.peak.dtype] if self.is_fine else (1, *self.coefficients)
+        return _is_fine(self.peak.dtype, self.coefficients)
 
     def _settle(self, x: Value, origin: Value, difference: Value) -> Value:
         """`difference` as the extreme lanes need it: inf − inf is 0 here, and θ's stretch is applied."""
@@ -94,15 +117,21 @@ class Shift(NamedTuple):
         difference = x - self.offset
         return rarely(self.extreme, lambda: self._settle(x, self.offset, difference), difference)
 
+    def _reduced(self, z: Value) -> tuple[Value, Value]:
+        """The shifted n, in the low bits of a float, and r without k's low part."""
+        rounded = in_step(fma(z, self.theta.k.hi, self.rounder))
+        return rounded, in_step(fma(z, self.theta.k.hi, self.rounder - rounded))
+
     def exp(self, x: Value) -> Value:
-        """`e`, within 1.5 half-ULPs. It is 0 for −inf and NaN for NaN."""
-        k, z = self.theta.k, rarely(self.unusual, lambda: self._less_offset(x), x)
-        z = maximum(self.floor, z)
-        rounded = in_step(fma(z, k.hi, self.rounder))
-        r = in_step(fma(z, k.hi, self.rounder - rounded))
-        if self.is_fine:
-            r = in_step(fma(z, k.lo, r))
-        return polynomial(r, self._polynomial) * as_exponent(rounded)
+        """`e`, with little more error than its last rounding. It is 0 for −inf and NaN for NaN."""
+        z = maximum(self.floor, rarely(self.unusual, lambda: self._less_offset(x), x))
+        rounded, r = self._reduced(z)
+        if not self.is_fine:
+            return polynomial(r, (1, *self.coefficients)) * as_exponent(rounded)
+        r = in_step(fma(z, self.theta.k.lo, r))
+        slope = _slope(r)
+        power, low = _from_table(rounded)
+        return fma(power, in_step(fma(slope, r, low)), power)
 
     def gap(self, x: Value, minus: Value | None = None) -> Value:
         """`θ·(x − peak) − minus`: a score's distance below the highest."""
@@ -117,27 +146,24 @@ class Shift(NamedTuple):
             return difference if minus is None else difference - minus
         return fma(difference, theta.hi / half, 0 if minus is None else -minus)
 
-    def _peak_power(self) -> Pair:
-        """The peak's r."""
-        hi, lo = self.theta.k.times(self._settle(self.peak, self.offset, self.peak))
-        return Pair(hi - self.height, lo)
-
-    def _lifted(self, near_one: Pair) -> Pair:
-        return near_one.times(self.peak.full(self._polynomial[0] * 2.0 ** FLOATS[self.peak.dtype].lift))
+    def _peak_less_offset(self) -> Value:
+        return self._settle(self.peak, self.offset, self.peak)
 
     def peak_exp(self) -> Pair:
-        """`exp(peak)` within 0.13 half-ULPs."""
-        (r, r_lo), first = self._peak_power(), self.coefficients[0]
-        tail = polynomial(r, self.coefficients[1:])
-        slope = fma(r, tail, first)
-        slope_error = fma(r, tail, first - slope)
-        hi = fma(r, slope, 1)
-        lo = fma(r, slope_error, fma(r, slope, 1 - hi))
-        return self._lifted(ordered_sum(hi, fma(r_lo * first, hi, lo)))
+        """`exp(peak)` without its last rounding, which a narrow result could not show."""
+        if not self.is_fine:
+            return Pair.of(self.exp(self.peak))
+        z, k_lo = self._peak_less_offset(), self.theta.k.lo
+        rounded, rough = self._reduced(z)
+        r, (power, low) = fma(z, k_lo, rough), _from_table(rounded)
+        excess, low = _slope(r) * r, fma(fma(z, k_lo, rough - r), log(2), low)
+        hi = fma(power, excess, power)
+        return Pair(hi, fma(hi, low, fma(power, excess, power - hi)))
 
     def precise_peak_exp(self) -> Pair:
         """The same with no error to speak of, in five times the operations."""
-        return self._lifted(_exp2(self._peak_power()))
+        hi, lo = self.theta.k.times(self._peak_less_offset())
+        return _exp2(Pair(hi - self.height, lo)).scaled(2.0 ** FLOATS[hi.dtype].lift)
 
     def conversion(self, lower: Shift) -> tuple[Pair, Value]:
         """Two factors that bring exponentials from the shift of a lower peak to this one.

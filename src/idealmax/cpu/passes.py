@@ -11,6 +11,7 @@ from idealmax.cpu.kernel import Kernel
 from idealmax.cpu.log import log1p_ratio, rough_log1p_ratio
 from idealmax.cpu.pairs import INF, Pair
 from idealmax.cpu.reducers import Max, OrderedSum, PositiveSum, Reducer, SumBesideTop, Together, TopAndRest
+from idealmax.cpu.rounding import guarded_sum, guarded_weight
 from idealmax.cpu.simd import Value, either, maximum, select
 from idealmax.cpu.theta import Theta
 from idealmax.cpu.tiles.tile import UNROLL, Cursor, Tile
@@ -56,7 +57,13 @@ class Mass(NamedTuple):
 
     def normaliser(self) -> Normaliser:
         """The weight with `HEADROOM`, and the power of two that takes it back."""
-        return Normaliser(self.weight().scaled(_LARGER), 1 / _LARGER)
+        weight = self.weight()
+        return Normaliser(guarded_weight(weight, self.sum(), weight.hi).scaled(_LARGER), 1 / _LARGER)
+
+    def piece_normaliser(self, factor: Pair, power: Value) -> Normaliser:
+        """For exponentials under the shift of a piece, given its `Shift.conversion`."""
+        total = self.sum().scaled(2.0 ** -FLOATS[power.dtype].lift).times(factor.reciprocal())
+        return Normaliser(guarded_weight(self.weight().times(factor), total, 1 / total.hi), power)
 
     def log_total(self, shift: Shift) -> Pair:
         """`log Σ exp(θ·(x − peak))`, or 0 if no entry is live."""
@@ -81,7 +88,7 @@ class Mass(NamedTuple):
         peak = theta.stretched(select(has_room, self.peak * _LARGER, self.peak))
         highest = Pair.of(peak) if theta.value is None else theta.value.times(peak)
         total = logarithm.scaled(select(has_room, 1, peak.full(1 / _LARGER))).plus(highest)
-        result = select(abs(highest.hi) < INF, total.hi + total.lo, total.hi)
+        result = select(abs(highest.hi) < INF, guarded_sum(*total), total.hi)
         return select(has_room, result * (1 / _LARGER), result)
 
 
@@ -138,8 +145,7 @@ def probabilities(kernel: Kernel, theta: Theta, mass: Mass, piece: Mass | None) 
     """The softmax at a cursor, after `sum_exp`. Stashed exponentials have the shift of their `piece`."""
     shift = kernel.shift(theta, mass.peak)
     if piece is not None:
-        factor, power = shift.conversion(kernel.shift(theta, piece.peak))
-        normaliser = Normaliser(mass.weight().times(factor), power)
+        normaliser = mass.piece_normaliser(*shift.conversion(kernel.shift(theta, piece.peak)))
     else:  # a narrower result needs no headroom
         normaliser = mass.normaliser() if shift.is_fine else Normaliser(mass.weight(), 1)
 

@@ -22,6 +22,7 @@ from idealmax.cpu.simd.control import (
     when,
 )
 from idealmax.cpu.simd.formats import Format
+from idealmax.cpu.simd.lookup import look_up, table_size
 from idealmax.cpu.simd.memory import Pointer, call_c, forget_memory, pause, routine, stack
 from idealmax.cpu.simd.values import (
     Number,
@@ -57,6 +58,7 @@ __all__ = [
     "in_step",
     "iota",
     "leaves",
+    "look_up",
     "loop",
     "mapped",
     "maximum",
@@ -71,6 +73,7 @@ __all__ = [
     "split",
     "stack",
     "store_kept",
+    "table_size",
     "vector",
     "when",
     "word",

@@ -212,9 +212,15 @@ def _integers(dtype: str, numbers: tuple[int, ...]) -> ir.Constant:
     return ir.Constant(llvm_type(dtype, len(numbers)), list(numbers))
 
 
+def constants(numbers: Iterable[int], dtype: str) -> Value:
+    """A vector of these integers."""
+    numbers = tuple(numbers)
+    return Value(_integers(dtype, numbers), dtype, len(numbers))
+
+
 def iota(dtype: str, lanes: int, repeats: int = 1) -> Value:
     """0, 1, 2 and so on, each in `repeats` lanes."""
-    return Value(_integers(dtype, tuple(lane // repeats for lane in range(lanes))), dtype, lanes)
+    return constants((lane // repeats for lane in range(lanes)), dtype)
 
 
 def vector(scalars: Sequence[Value]) -> Value:
