@@ -13,7 +13,9 @@ from idealmax.cpu.simd import (
     StackArray,
     Value,
     Variable,
+    concat,
     earlier,
+    either,
     here,
     iota,
     loop,
@@ -28,7 +30,7 @@ from idealmax.cpu.tiles.tile import UNROLL, Block, Cursor, Tile, accumulate, tid
 from idealmax.cpu.tiles.view import View, scatter
 from idealmax.cpu.variant import Operand
 
-ALIGNED_VECTORS = 24
+ALIGNED_VECTORS = 8
 """In a row of no more vectors than this, aligning them costs more at the ends than it saves."""
 _WRITES_AHEAD = 2048
 """Bytes by which a prefetch of the output leads the pass, which may be storing there."""
@@ -63,50 +65,61 @@ class Rows(Tile):
         return [self.count.full(0)] * self.lanes if self.block.variant.one_row else super().slices()
 
     def fold(self, reducer: Reducer, step: Callable[[Cursor], Any]) -> Any:
-        variant, lanes, wide = self.block.variant, self.lanes, UNROLL * self.lanes
         start = reducer.start(self.zero)
-        totals = StackArray(start, lanes)
-        before, spreads = here(), _Spreads()
-        last, integer, guide = self.n - lanes, self.zero.bits().dtype, self._guide(reducer)
-        for row in loop(0, 1 if variant.one_row else self.count):
+        totals, before, spreads = StackArray(start, self.lanes), here(), _Spreads()
+        for row in loop(0, 1 if self.block.variant.one_row else self.count):
             state, pending = Variable(start), []  # type: Variable[Any], list[Callable[[], None]]
             at = partial(_Cursor, self, row, partial(spreads.lane, before, here(), row))
             # Vectors that overlap others are read first and written last, since the output may be the input.
-            first = last.full(0)
-            if guide is not None:
-                accumulate(reducer, state, step(at(first, lanes, pending)), self.zero, None)
-                skew = -(guide.at(row, self.start).address() // guide.operand.format.itemsize) & (lanes - 1)
-                first = select(self.n > ALIGNED_VECTORS * lanes, skew, 0)
-            covered = (self.n - 1 - first) & -lanes  # by whole vectors, which leaves the last something to do
-            fresh = iota(integer, lanes) >= (first + covered - last).to(integer)
-            accumulate(reducer, state, step(at(last, lanes, pending)), self.zero, fresh)
-            steps = (step(at(first + done, wide)) for done in tidily(reducer, state, covered & -wide, wide))
-            self._accumulate_late(reducer, state, steps)
-            for done in loop(covered & -wide, covered, lanes):
-                accumulate(reducer, state, step(at(first + done, lanes)), self.zero, None)
+            last = step(at(self.n - self.lanes, self.lanes, pending))
+            if reducer.is_idempotent:
+                accumulate(reducer, state, last, self.zero, None)
+                for cursor in self._aligned(reducer, row, at, pending):
+                    accumulate(reducer, state, step(cursor), self.zero, None)
+            else:
+                self._add_up(reducer, state, last, lambda first, lanes, at=at: step(at(first, lanes)))
             for store in pending:
                 store()
             totals[row] = reducer.finish(state.get())
         return _merge_lanes(reducer, [totals[row] for row in self.slices()])
 
-    def _guide(self, reducer: Reducer) -> View | None:
-        """The operand to which a pass aligns its vectors. A sum has none: alignment would shape its bits."""
-        view = self.views.get("x" if isinstance(reducer, Max) else "y")
-        return view if view and view.operand.access == "unit" and reducer.is_idempotent else None
+    def _aligned(
+        self, reducer: Reducer, row: Value, at: Callable[..., Cursor], pending: list[Callable[[], None]]
+    ) -> Iterator[Cursor]:
+        """Loop over a row but for its last vector, for a pass whose result cannot depend on the alignment."""
+        lanes, wide, first = self.lanes, UNROLL * self.lanes, self.n.full(0)
+        guide = self.views.get("x" if isinstance(reducer, Max) else "y")
+        if guide is not None and guide.operand.access == "unit":
+            yield at(first, lanes, pending)
+            skew = -(guide.at(row, self.start).address() // guide.operand.format.itemsize) & (lanes - 1)
+            first = select(self.n > ALIGNED_VECTORS * lanes, skew, 0)
+        covered = (self.n - 1 - first) & -lanes  # by whole vectors, which leaves the last something to do
+        for done in loop(0, covered & -wide, wide):
+            yield at(first + done, wide)
+        for done in loop(covered & -wide, covered, lanes):
+            yield at(first + done, lanes)
 
-    def _accumulate_late(self, reducer: Reducer, state: Variable[Any], steps: Iterator[Any]) -> None:
-        """Add the terms of a loop's steps, each during the next step.
+    def _add_up(self, reducer: Reducer, state: Variable[Any], last: Any, terms: Callable[..., Any]) -> None:
+        """Add the terms of each step of a row during the next step.
 
-        They are ready by then. Added at once, they would clog the processor's queue while they wait.
+        They are ready by then. Added at once, they would clog the processor's queue while they wait. The
+        `last` vector's terms, and those of the vectors that do not fill a step, wait for the first one.
         """
-        if reducer.is_idempotent:
-            for terms in steps:
-                accumulate(reducer, state, terms, self.zero, None)
-            return
-        waiting = Variable(mapped(lambda v: v.widen(UNROLL * self.lanes), reducer.neutral(self.zero)))
-        for terms in steps:
+        lanes, wide, integer = self.lanes, UNROLL * self.lanes, self.zero.bits().dtype
+        covered, neutral = (self.n - 1) & -lanes, reducer.neutral(self.zero)
+        fresh = iota(integer, lanes) >= (covered + lanes - self.n).to(integer)
+        waiting = Variable(mapped(lambda value: value.widen(wide), neutral))
+
+        def push(new: Any) -> None:
+            waiting.set(mapped(lambda a, b: concat([a, *b.split(lanes)[:-1]]), new, waiting.get()))
+
+        push(either(fresh, last, neutral))
+        for done in loop(covered & -wide, covered, lanes):
+            push(terms(done, lanes))
+        for done in tidily(reducer, state, covered & -wide, wide):
+            new = terms(done, wide)
             accumulate(reducer, state, waiting.get(), self.zero, None)
-            waiting.set(terms)
+            waiting.set(new)
         accumulate(reducer, state, waiting.get(), self.zero, None)
 
     def scan(self, lanes: int = 0, start: Value | int = 0, stop: Value | None = None) -> Iterator[LineCursor]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import chain
 
 from idealmax.cpu.simd import Pointer, Value, concat, pinned
 from idealmax.cpu.simd.memory import LINE
@@ -22,16 +23,35 @@ class Short(Panels):
         first = (view.origin + position * view.operand.format.itemsize).pinned()
         return [first + slice_ * view.across for slice_ in self.slices()]
 
+    @property
+    def _side(self) -> int:
+        """Of the squares that are transposed. They are at most 16 bytes wide, where shuffles are cheapest."""
+        return min(self.block.variant.group, 16 // self.zero.itemsize)
+
+    def _columns(self) -> list[list[int]]:
+        """A group may be several squares wide. For each, its lanes among whole runs that lie end to end."""
+        group, side = self.block.variant.group, self._side
+        lanes = range(self.lanes * group // side)
+        return [[lane for lane in lanes if lane % group // side == square] for square in range(group // side)]
+
     def _load(self, view: View, position: Value) -> Value:
-        group = self.block.variant.group
-        runs = [view.load(address, group) for address in self._runs(view, position)]
-        return concat(_transpose([concat(runs[row::group]) for row in range(group)]))
+        side, columns = self._side, self._columns()
+        runs = [view.load(address, self.block.variant.group) for address in self._runs(view, position)]
+        rows = [concat(runs[row::side]) for row in range(side)]
+        if len(columns) == 1:
+            return concat(_transpose(rows))
+        rows = [*map(pinned, rows)]
+        return concat([v for lanes in columns for v in _transpose([pinned(row.shuffle(lanes)) for row in rows])])
 
     def _store(self, view: View, position: Value, raw: Value) -> None:
-        group = self.block.variant.group
-        rows = [vector.split(group) for vector in _transpose(raw.split(self.lanes))]
+        side, vectors, lanes = self._side, raw.split(self.lanes), [*chain(*self._columns())]
+        squares = [_transpose(vectors[first : first + side]) for first in range(0, len(vectors), side)]
+        rows = [concat(parts) for parts in zip(*squares, strict=True)]
+        if len(squares) > 1:
+            rows = [pinned(row.shuffle(map(lanes.index, range(row.lanes)))) for row in rows]
+        runs = [row.split(len(vectors)) for row in rows]
         for lane, address in enumerate(self._runs(view, position)):
-            address.store(rows[lane % group][lane // group])
+            address.store(runs[lane % side][lane // side])
 
     def prefetch(self, first: Value, lanes: int) -> None:
         """The slices usually lie end to end."""
