@@ -17,8 +17,18 @@ from idealmax.core.arithmetic import quotient_of_sum
 from idealmax.core.axes import Shape
 from idealmax.core.dtypes import INTEGERS, LONG_DOUBLE
 from idealmax.core.library import Library
+from idealmax.core.loading import load
 from idealmax.core.numpy_types import name_of
 from idealmax.core.scores import Array
+
+
+def _moved(name: str, home: Any, former_home: str) -> Any:
+    """A function that was still experimental in JAX 0.6."""
+    return getattr(home if hasattr(home, name) else load(former_home), name)
+
+
+with_64_bits = _moved("enable_x64", jax, "jax.experimental")
+auto_axes = _moved("auto_axes", jax.sharding, "jax.experimental.shard")
 
 
 def held(type_name: str) -> np.dtype[Any]:
@@ -69,6 +79,21 @@ class Jax(Library):
     def extremes(self, array: Array) -> tuple[float, float] | None:
         values = _readable(array)
         return None if values is None else NUMPY.extremes(values)
+
+    def take(self, table: Array, indices: Array) -> Array:
+        """Under explicit sharding, JAX wants to be told that the result is sharded as the indices are."""
+        sharding = jax.typeof(indices).sharding
+        return jnp.asarray(table).at[indices].get(out_sharding=sharding if any(sharding.spec) else None)
+
+    def indices(
+        self, name: str, array: Array, shape: Shape, n: int, ignored: int | None
+    ) -> tuple[Array, Any]:
+        """Those that could not be read are clipped, since a kernel trusts them."""
+        index, ignored = super().indices(name, array, shape, n, ignored)
+        if isinstance(index, jax.Array):
+            clipped = jnp.clip(index, 0, n - 1)
+            index = clipped if ignored is None else jnp.where(index == ignored, -1, clipped)
+        return index, -1
 
     def rounded(self, array: Array, type_name: str) -> Array:
         return array.astype(held(type_name))
