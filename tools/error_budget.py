@@ -137,7 +137,10 @@ def softmax(entry, fine_entry, total):
 
 def log_softmax(logs, log_error):
     """Before the last rounding, in ULPs. `log_error` is the absolute error of each logarithm in `logs`."""
-    worst, rounded = (log_error / logs).max(), np.maximum.accumulate(log_error) + rounding(logs)  # at the peak
+    worst, rounded = (
+        (log_error / logs).max(),
+        np.maximum.accumulate(log_error) + rounding(logs),
+    )  # at the peak
     # Other entries are worst with a result just under a power of two. They are part of the sum themselves.
     for result in 2.0 ** np.arange(12):
         gap = result - logs[:-1]

@@ -110,7 +110,13 @@ def step(dtype, size):
     """The roundings are worst at both ends, so that is where the fit should be best."""
     edge, powers = mp.mpf("0.501") / size, range(1, STEP_DEGREES[dtype, size] + 1)
     found = fit(
-        lambda r: 2**r, lambda r: 1, powers, -edge, edge, SIGNIFICAND[dtype], lambda r: 1 + 2 * (r / edge) ** 16
+        lambda r: 2**r,
+        lambda r: 1,
+        powers,
+        -edge,
+        edge,
+        SIGNIFICAND[dtype],
+        lambda r: 1 + 2 * (r / edge) ** 16,
     )
     return entry(f'("{dtype}", {size})', *found)
 

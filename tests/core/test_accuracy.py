@@ -1,13 +1,19 @@
-"""Every entry is within 4 ULP, or 1 ULP in the half types."""
+"""Every entry is within 3 ULP, or 1 ULP in the half types."""
 
 import ml_dtypes
 import numpy as np
 import pytest
 import reference
-from core.layouts import EVERY, MOST, checked, over
+from core.layouts import EVERY, MOST, over
+from core.worst_rows import BOUND
 from reference import DTYPES, FUNCTIONS
 
 import idealmax
+
+
+def checked(name, x, axis=-1, **options):
+    result = getattr(idealmax, name)(x, axis, **options)
+    reference.check(name, result, x, axis, bound=BOUND[x.dtype.name], **options)
 
 
 def hard_rows(dtype, count, n):
@@ -79,7 +85,7 @@ def test_every_width_up_to_600(dtype, axis):
         x = (rng.standard_normal((19 if width < 70 else 3, width)) * 6 - 30).astype(dtype)
         right = reference.answers(x, axis)
         for name in FUNCTIONS:
-            right.check(name, getattr(idealmax, name)(x, axis))
+            right.check(name, getattr(idealmax, name)(x, axis), BOUND[dtype])
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -90,8 +96,8 @@ def test_lengths_around_powers_of_two(dtype):
         right = reference.answers(x)
         for name in FUNCTIONS:
             function = getattr(idealmax, name)
-            right.check(name, function(x))
-            right.check(name, function(np.ascontiguousarray(x.T), 0).T)
+            right.check(name, function(x), BOUND[dtype])
+            right.check(name, function(np.ascontiguousarray(x.T), 0).T, BOUND[dtype])
 
 
 @pytest.mark.parametrize("kind", ["normal", "ascending", "one above equals", "few values"])
@@ -102,8 +108,8 @@ def test_a_slice_of_a_million(dtype, kind):
     two_columns = np.repeat(x.T, 2, axis=1)
     for name in FUNCTIONS:
         function = getattr(idealmax, name)
-        right.check(name, function(x))
-        right.check(name, function(two_columns, 0).T[1:])
+        right.check(name, function(x), BOUND[dtype])
+        right.check(name, function(two_columns, 0).T[1:], BOUND[dtype])
 
 
 @pytest.mark.parametrize(

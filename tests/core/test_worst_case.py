@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 import reference
 import search
-from core.layouts import checked
+from core.layouts import assert_same_bits
+from core.worst_rows import BOUND, worst_error
 from reference import FUNCTIONS
 
 import idealmax
@@ -16,14 +17,14 @@ WIDE_TYPES = ("float32", "float64")
 @pytest.mark.parametrize(("name", "n"), [("softmax", 4), ("log_softmax", 4), ("logsumexp", 6)])
 def test_a_search_stays_within_the_bound(name, n, dtype):
     found = search.worst(name, getattr(idealmax, name), dtype, n=n, batch=4096, rounds=60)
-    assert 1.5 < found.error <= 4, found
+    assert 1.25 < found.error <= BOUND[dtype], found
 
 
 @pytest.mark.parametrize("layout", search.LAYOUTS)
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_a_search_in_each_layout(name, layout):
     found = search.worst_in_layout(name, "float32", layout, rounds=10, temperature=0.7)
-    assert found.error <= 4, found
+    assert found.error <= BOUND["float32"], found
 
 
 def test_the_search_finds_a_rare_fault():
@@ -36,9 +37,17 @@ def test_the_search_finds_a_rare_fault():
     assert search.worst("softmax", faulty, "float32", rounds=5).error > 4
 
 
-def test_a_row_whose_roundings_all_fall_one_way():
-    x = np.float32([-62.72794, -69.718735, -72.023224, -69.6922, -71.42515, -76.58876])
-    reference.check_digits(checked("softmax", x)[-1], 9.5367417916e-7)
+@pytest.mark.parametrize("name", ["softmax", "logsumexp"])
+def test_rows_whose_roundings_all_fall_one_way(name):
+    """Without the guards of the last rounding, these reach 3 ULP or pass it."""
+    assert 2.4 < worst_error(name) <= 2.9
+
+
+@pytest.mark.parametrize("dtype", WIDE_TYPES)
+def test_the_guard_leaves_an_exact_sum_alone(dtype):
+    n = np.arange(1, 400, dtype=dtype)
+    uniform = idealmax.softmax(np.zeros((len(n), len(n)), dtype), where=np.tri(len(n), dtype=bool))
+    assert_same_bits(uniform[:, 0], 1 / n)
 
 
 @pytest.mark.parametrize("name", ["softmax", "log_softmax"])
@@ -49,4 +58,4 @@ def test_terms_below_the_sums_last_place_keep_their_digits(name):
         x[0] = 0
         rest = (len(x) - 1) * np.exp(reference.WIDE(x[1]))
         exact = 1 / (1 + rest) if name == "softmax" else -np.log1p(rest)
-        assert reference.ulps(getattr(idealmax, name)(x)[0], exact) <= 4
+        assert reference.ulps(getattr(idealmax, name)(x)[0], exact) <= BOUND["float32"]

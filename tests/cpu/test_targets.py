@@ -13,6 +13,7 @@ AVX512 = AVX2 + ",+avx512f,+avx512bw,+avx512dq,+avx512vl"
 
 RUN = """
     import numpy as np, idealmax, reference
+    from core.worst_rows import BOUND, worst_error
     from edge_table import RUNS
     from idealmax.cpu.simd.target import TARGET
 
@@ -23,10 +24,11 @@ RUN = """
             name, x = reference.FUNCTIONS[(i + j) % 3], rng.normal(0, 8, shape)
             for values in (x, x + 1000, np.sort(x, axis), np.where(x > 9, x, -np.inf)):
                 values = values.astype(dtype)
-                reference.check(name, getattr(idealmax, name)(values, axis), values, axis)
+                reference.check(name, getattr(idealmax, name)(values, axis), values, axis, bound=BOUND[dtype])
     for n in range(1, 601):
         x = rng.normal(0, 8, (2, n)).astype("float32")
-        reference.check("softmax", idealmax.softmax(x), x)
+        reference.check("softmax", idealmax.softmax(x), x, bound=3)
+    assert worst_error("softmax") <= 3 and worst_error("logsumexp") <= 3
     for case, dtype in RUNS:
         if set(case.options) <= {"theta"}:
             x = np.full((2, 300), -np.inf, dtype)

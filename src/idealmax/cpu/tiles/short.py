@@ -41,7 +41,9 @@ class Short(Panels):
         if len(columns) == 1:
             return concat(_transpose(rows))
         rows = [*map(pinned, rows)]
-        return concat([v for lanes in columns for v in _transpose([pinned(row.shuffle(lanes)) for row in rows])])
+        return concat(
+            [v for lanes in columns for v in _transpose([pinned(row.shuffle(lanes)) for row in rows])]
+        )
 
     def _store(self, view: View, position: Value, raw: Value) -> None:
         side, vectors, lanes = self._side, raw.split(self.lanes), [*chain(*self._columns())]
