@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from idealmax.cpu.simd import target
-from idealmax.cpu.simd.values import Value, maximum, minimum, select
+from idealmax.cpu.simd.values import Value, maximum, minimum, pinned, recut, select
 
 
 class Format(NamedTuple):
@@ -47,7 +47,10 @@ class Format(NamedTuple):
 
 def _to_bfloat(x: Value) -> Value:
     """Round to the nearest upper 16 bits, ties away from 0."""
-    return (select(x != x, -1, x.bits() + 0x8000) >> 16).to("int16")
+    rounded = select(x != x, -1, x.bits() + 0x8000)
+    if target.TARGET.name == "AVX-512" and x.lanes >= 32:  # one permutation packs two registers
+        return recut(pinned(rounded), "int16").shuffle(range(1, 2 * x.lanes, 2))
+    return (rounded >> 16).to("int16")
 
 
 def _from_half(raw: Value) -> Value:

@@ -8,7 +8,7 @@ from functools import partial
 from llvmlite import ir
 
 from idealmax.cpu.simd import target
-from idealmax.cpu.simd.values import Value, builder, concat, constants, intrinsic, llvm_type, vector
+from idealmax.cpu.simd.values import Value, builder, concat, constants, intrinsic, recut, vector
 
 
 def table_size() -> int:
@@ -43,12 +43,6 @@ def _call(name: str, *arguments: Value) -> Value:
     return arguments[0].like(intrinsic(name, arguments[0].node.type, *(a.node for a in arguments)))
 
 
-def _recut(value: Value, dtype: str) -> Value:
-    """The same bits, in lanes of another width."""
-    lanes = value.lanes * value.itemsize * 8 // int(dtype.removeprefix("int"))
-    return Value(builder().bitcast(value.node, llvm_type(dtype, lanes)), dtype, lanes)
-
-
 def _avx512(table: Sequence[int], index: Value) -> Value:
     if index.dtype == "int32":
         return _call("llvm.x86.avx512.permvar.si.512", constants(table, "int32"), index)
@@ -60,19 +54,19 @@ def _avx2(table: Sequence[int], index: Value) -> Value:
     """It permutes only 32-bit words, so the halves of wider entries are looked up apart."""
     if index.dtype == "int32":
         return _call("llvm.x86.avx2.permd", constants(table, "int32"), index)
-    twice = _recut(index, "int32").shuffle(word & -2 for word in range(8))
+    twice = recut(index, "int32").shuffle(word & -2 for word in range(8))
     halves = ([entry >> shift & 2**32 - 1 for entry in table] for shift in (0, 32))
     low, high = (_avx2(half, twice) if any(half) else twice.full(0) for half in halves)
-    return _recut(low.shuffle((word + word % 2 * 8 for word in range(8)), high), "int64")
+    return recut(low.shuffle((word + word % 2 * 8 for word in range(8)), high), "int64")
 
 
 def _neon(table: Sequence[int], index: Value) -> Value:
     """It looks up single bytes, in up to four registers."""
     size = index.itemsize
-    starts = _recut((index & len(table) - 1) * size, "int8").shuffle(byte & -size for byte in range(16))
+    starts = recut((index & len(table) - 1) * size, "int8").shuffle(byte & -size for byte in range(16))
     places = starts | constants([byte % size for byte in range(16)], "int8")
-    registers = _recut(constants(table, index.dtype), "int8").split(16)
-    return _recut(_call(f"llvm.aarch64.neon.tbl{len(registers)}.v16i8", *registers, places), index.dtype)
+    registers = recut(constants(table, index.dtype), "int8").split(16)
+    return recut(_call(f"llvm.aarch64.neon.tbl{len(registers)}.v16i8", *registers, places), index.dtype)
 
 
 _PERMUTATIONS: dict[str, tuple[int, Callable[[Sequence[int], Value], Value]]] = {

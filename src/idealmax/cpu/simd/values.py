@@ -237,6 +237,12 @@ def concat(parts: Sequence[Value]) -> Value:
     return parts[0]
 
 
+def recut(value: Value, dtype: str) -> Value:
+    """The same bits, in lanes of another width."""
+    lanes = value.lanes * value.itemsize * 8 // int(dtype.removeprefix("int"))
+    return Value(builder().bitcast(value.node, llvm_type(dtype, lanes)), dtype, lanes)
+
+
 def alike(*numbers: Number, lanes: int = 0) -> list[Value]:
     """The arguments with one type and width. At least one is a `Value`."""
     values = [number for number in numbers if isinstance(number, Value)]
