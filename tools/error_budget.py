@@ -55,7 +55,7 @@ def farthest(kind):
 
 
 def reduced_arguments(kind, size):
-    """The grid for r. The low part of k can carry r past half a step, where its rounding is twice as large."""
+    """The grid for r. The low part of k can carry r past half a step, where its rounding doubles."""
     edge = 0.5 / size + farthest(kind) * 2.0 ** -min(BITS[kind], 40)
     return np.array([-edge, *np.linspace(-0.5, 0.5, 513) / size, edge])
 
@@ -81,7 +81,7 @@ def polynomial_error(kind, size, low):
 
 
 def exponential(kind, size, lowest=1):
-    """`Shift.exp`, where its significand is at least `lowest`. Rows are the table's entries, columns cells of r."""
+    """`Shift.exp`, where its significand is at least `lowest`: the worst of all entries and cells of r."""
     r, (high, low, entry) = reduced_arguments(kind, size), table(kind, size)
     unscaled = abs(low) * 2.0 ** BITS[kind] * ends(1 - 2**-r)  # the low part is added, though it is a factor
     last = np.minimum(1 / lowest, rounding(high * 2 ** r[1:] * (1 + 2**-20)) / (high * 2 ** r[:-1]))
@@ -89,7 +89,7 @@ def exponential(kind, size, lowest=1):
 
 
 def peak_exponential(kind, size):
-    """`Shift.peak_exp`, as a function of the highest score's magnitude. It has none of the other roundings."""
+    """`Shift.peak_exp`, as a function of the highest score's magnitude. It keeps the other roundings."""
     errors = polynomial_error(kind, size, 0)[0] + table(kind, size)[2].max()
     r = np.abs(reduced_arguments(kind, size))
     nearest = np.minimum(r[:-1], r[1:])
