@@ -103,7 +103,7 @@ class Rows(Tile):
         """Add the terms of each step of a row during the next step.
 
         They are ready by then. Added at once, they would clog the processor's queue while they wait. The
-        `last` vector's terms, and those of the vectors that do not fill a step, wait for the first one.
+        `last` vector's terms, and those of the leading vectors that fill no step, wait for the first step.
         """
         lanes, wide, integer = self.lanes, UNROLL * self.lanes, self.zero.bits().dtype
         covered, neutral = (self.n - 1) & -lanes, reducer.neutral(self.zero)
@@ -114,10 +114,11 @@ class Rows(Tile):
             waiting.set(mapped(lambda a, b: concat([a, *b.split(lanes)[:-1]]), new, waiting.get()))
 
         push(either(fresh, last, neutral))
-        for done in loop(covered & -wide, covered, lanes):
+        first = covered & wide - 1
+        for done in loop(0, first, lanes):
             push(terms(done, lanes))
         for done in tidily(reducer, state, covered & -wide, wide):
-            new = terms(done, wide)
+            new = terms(first + done, wide)
             accumulate(reducer, state, waiting.get(), self.zero, None)
             waiting.set(new)
         accumulate(reducer, state, waiting.get(), self.zero, None)
