@@ -10,13 +10,8 @@ import mpmath as mp
 
 TARGET = Path(__file__).parent.parent / "src/idealmax/core/coefficients.py"
 SIGNIFICAND = {"float32": 24, "float64": 53}
-EXP2_DEGREES = {
-    ("float32", 8): 3,
-    ("float32", 11): 4,
-    ("float32", 24): 6,
-    ("float64", 24): 6,
-    ("float64", 53): 11,
-}
+EXP2_DEGREES = {("float32", 8): 3, ("float32", 11): 4, ("float64", 24): 6}
+SCALED_DEGREE = 6
 STEP_DEGREES = {("float32", 8): 4, ("float32", 16): 3, ("float64", 8): 7, ("float64", 16): 6}
 """By the entries in the table."""
 TABLE_SIZE = 16
@@ -85,7 +80,7 @@ def split(number, bits):
 def scaled_exp2(dtype, edge):
     """The roundings are worst at r = −1/2, so that is where the fit should be best."""
     bits = SIGNIFICAND[dtype]
-    powers = range(1, EXP2_DEGREES[dtype, bits] + 1)
+    powers = range(1, SCALED_DEGREE + 1)
     coefficients, error = fit(
         lambda r: SCALE * 2**r,
         lambda r: SCALE,
@@ -174,6 +169,7 @@ def source():
             "# 2^r ≈ 1 + c[0]·r + c[1]·r² + … for |r| ≤ 1/2, by working type and bits in the result.",
             "EXP2: dict[tuple[str, int], tuple[float, ...]] = {",
             *exp2,
+            *(f'    ("{dtype}", {bits}): (),  # by the table' for dtype, bits in SIGNIFICAND.items()),
             "}",
             "",
             f"# 2^(j/{TABLE_SIZE}) = high·(1 + low). A table of half the size takes every other entry.",

@@ -11,7 +11,7 @@ import struct
 from math import log
 from typing import NamedTuple
 
-from idealmax.core.coefficients import EXP2, EXP2_SERIES, EXP2_STEP, EXP2_TABLE
+from idealmax.core.coefficients import EXP2_SERIES, EXP2_STEP, EXP2_TABLE
 from idealmax.cpu.floats import (
     FLOATS,
     HEADROOM,
@@ -63,16 +63,12 @@ def _slope(r: Value) -> Value:
     return polynomial(r, EXP2_STEP[r.dtype, table_size()])
 
 
-def _is_fine(dtype: str, coefficients: tuple[float, ...]) -> bool:
-    return coefficients == EXP2[dtype, FLOATS[dtype].fraction_bits + 1]
-
-
 class Shift(NamedTuple):
     """Each slice's exponentials are `e = 2^(k·(x − offset) − height + lift)`."""
 
     theta: Theta
     coefficients: tuple[float, ...]
-    """An entry of `EXP2`. For a narrow result it is the whole exponential, with no table."""
+    """An entry of `EXP2`: the polynomial that serves a narrow result, with no table. Others have none."""
     peak: Value
     """The largest entry, or 0 if all are dead."""
     offset: Value
@@ -95,7 +91,7 @@ class Shift(NamedTuple):
         binades = theta.stretched(peak) * theta.k.hi
         far = abs(binades) > _far(floats)
         height = nearest_integer(select(far, 0, binades))
-        steps = table_size() if _is_fine(peak.dtype, coefficients) else 1
+        steps = 1 if coefficients else table_size()
         rounder = (floats.rounder / steps + floats.depth) - height
         floor = (height - floats.depth) * theta.binade
         stretches = False if theta.odd is None else theta.odd.stretches
@@ -107,7 +103,7 @@ class Shift(NamedTuple):
     @property
     def is_fine(self) -> bool:
         """Whether the result is as wide as the work. A narrower one could not show the low parts."""
-        return _is_fine(self.peak.dtype, self.coefficients)
+        return not self.coefficients
 
     def _settle(self, x: Value, origin: Value, difference: Value) -> Value:
         """`difference` as the extreme lanes need it: inf − inf is 0 here, and θ's stretch is applied."""
