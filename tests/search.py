@@ -6,7 +6,7 @@ changes that made the error larger. It sees a function only as a callable from a
 NumPy result, so it serves any backend:
 
     found = worst("softmax", lambda x: idealmax.softmax(x, theta=3.0), "float32", theta=3.0)
-    assert found.error <= 4, found
+    assert found.error <= 3, found
 
 `python tests/search.py --seconds 600` runs it for long, on every layout of the compiled kernels.
 """
@@ -100,8 +100,11 @@ def starting_rows(rng, dtype, count, n, binade=LN_2):
     depth = np.where(sometimes(0.5), deepest - rng.uniform(0, 4, (count, 1)), rng.uniform(0, 30, (count, 1)))
     binades[:, 1:] -= np.where(sometimes(0.4), depth, 0)
     binades += np.where(sometimes(0.3), 0, rng.normal(size=(count, 1)) * 4.0 ** rng.uniform(0, 6, (count, 1)))
-    # An exponential is reduced to the nearest whole binade, and is least exact halfway between two.
-    halfway = np.floor(binades) + 0.5 + rng.normal(size=(count, n)) * 2.0 ** -rng.uniform(4, 20, (count, 1))
+    # An exponential is least exact halfway between two steps of its reduction, and just over a power of two.
+    step = rng.choice([1, 1 / 8, 1 / 16], (count, 1))
+    halfway = (
+        np.floor(binades) + step / 2 + rng.normal(size=(count, n)) * 2.0 ** -rng.uniform(4, 20, (count, 1))
+    )
     binades = np.where(sometimes(0.5), halfway, binades)
     binades = np.where(
         sometimes(0.3) & sometimes(0.8, (count, n)) & (np.arange(n) > 0), binades[:, -1:], binades
@@ -185,7 +188,7 @@ def main():
     for (name, dtype), (found, layout, settings) in records.items():
         print(f"{name} {dtype}: {found.error:.2f} ULP on {layout}, {settings}, at {found.row}")
     print(f"{tried:,} rows tried")
-    raise SystemExit(any(found.error > reference.BOUND[dtype] for (_, dtype), (found, *_) in records.items()))
+    raise SystemExit(any(found.error > min(3, reference.BOUND[d]) for (_, d), (found, *_) in records.items()))
 
 
 if __name__ == "__main__":

@@ -58,6 +58,7 @@ def make_plan(traits: Traits[Value], itemsizes: Value, outer: Dimensions, along:
     across, rows = outer.items[place], layout == ROWS
     lanes = _lanes(traits, layout, across.size, n, native)
     group = select(lanes >= native, select(wide, word(2), 4), (UNROLL * native) >> lanes.highest_bit())
+    group = select(layout == SHORT, maximum(group, native >> 1), group)  # half a register of a slice at once
     lanes, group = select(rows, native, lanes), select(rows, 1, minimum(group, _power_within(n)))
 
     nested = Variable(word(0))

@@ -51,7 +51,7 @@ def softmax(
 ) -> Array:
     """Probabilities `exp(s) / Σ exp(s)` of the scores `s = θ·(x + bias)` in each slice along `axis`.
 
-    Every entry is within 4 ULP of the exact result, or 1 ULP in float16 and bfloat16. An entry that `where`
+    Every entry is within 3 ULP of the exact result (4 on a GPU, 1 in the half types). An entry that `where`
     excludes or that is −inf is *dead* and gets exactly 0, also if the whole slice is. Entries of +inf share
     everything. A NaN makes its slice NaN.
 
@@ -123,7 +123,8 @@ def logsumexp(
 ) -> Array:
     """`log Σ exp(s)` of each slice, with the arguments of `softmax`. `keepdims` leaves `axis` at length 1.
 
-    The error is at most 4 ULP (1 in the half types) of the result or of the highest score, whichever is
+    The error is at most 3 ULP (4 on a GPU or across chunks, 1 in the half types) of the result or of the
+    highest score, whichever is
     larger in magnitude. A slice that is empty or wholly dead gives −inf.
 
     >>> logsumexp([[1000.0, 1000.0], [0.0, -45.0]])
