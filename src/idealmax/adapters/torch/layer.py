@@ -7,12 +7,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import _are_functorch_transforms_active
-from torch.autograd import forward_ad
 
 from idealmax.adapters import torch as adapter
 from idealmax.adapters.torch.device import Tensors
 from idealmax.adapters.torch.operators import LIBRARY
+from idealmax.adapters.torch.private import SEES_WATCHERS, forward_ad, may_transform
 from idealmax.adapters.torch.tensors import adopt, type_name
 from idealmax.core.axes import Shape
 from idealmax.core.layer import blocks
@@ -83,7 +82,7 @@ def run(inputs: Inputs, settings: Settings, dtype: Any, seeds: Seeds | None) -> 
     if not like.is_meta and torch.is_autocast_enabled(like.device.type) and "float64" not in types:
         types, dtype = [type_name(torch.get_autocast_dtype(like.device.type))] * 2, dtype or "float32"
     settings = typed(settings, types[0], types[1], dtype)
-    if _are_functorch_transforms_active() or forward_ad._current_level >= 0:
+    if SEES_WATCHERS and (may_transform() or forward_ad._current_level >= 0):
         raise NotImplementedError(
             f"the output layer supports neither torch.func nor forward mode; {_INSTEAD}"
         )
