@@ -86,8 +86,8 @@ def call_beside_protected_pages(dtype):
     """Return how many calls were made. One that strays kills the process."""
     calls = 0
     for layout in LAYOUTS:
-        widths = {11: range(1, 34), 333: range(34, 140, 7), 23: (1, 2, 23)}.get(layout.n, [layout.n])
-        counts = (2, 3) if layout.n > 1000 else (1, 2, 7, 17, 67)
+        widths = {11: range(1, 34), 333: range(34, 140, 7), 27: (1, 2, 27)}.get(layout.n, [layout.n])
+        counts = (2, 3) if layout.n > 1000 else (1, 2, 7, 17, 67, *[layout.count] * (layout.axis == 0))
         for n, count, name in ((n, count, name) for n in widths for count in counts for name in FUNCTIONS):
             x = layout._replace(n=n, count=count).normal(dtype)
             every_option = {"theta": layout.arrange(np.full((count, 1), 0.7)), "where": x < 3, "bias": x}
