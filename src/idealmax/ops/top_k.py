@@ -18,12 +18,10 @@ from idealmax.core.point import Point
 from idealmax.core.rows import Rows
 from idealmax.core.scores import Array, Scores
 from idealmax.core.space import quiet
-from idealmax.core.state import (
-    log_probabilities,
-    probabilities,
-)
+from idealmax.core.state import log_probabilities, probabilities
 from idealmax.core.theta import Theta
 from idealmax.ops.chunks import summary_of
+from idealmax.ops.ranking import down_to_last, first_ranked, rank_keys
 
 
 class TopK(NamedTuple):
@@ -77,16 +75,15 @@ class Top(Op):
     @quiet
     def formula(self, scores: Scores, k: int, log: bool) -> tuple[Array, Array]:
         rows = Rows(scores)
-        indices = ranking(rows)[..., :k]
-        values = rows.xp.take_along_axis(rows.logp if log else rows.p, indices, axis=-1)
-        return rows.entries(values), rows.entries(rows.xp.asarray(indices, copy=True), "int64")
+        indices = first_ranked(rows, rank_keys(rows), k)
+        form = log_probabilities if log else probabilities
+        values = form(rows.xp.take_along_axis(rows.x, indices, axis=-1), rows.state, rows.theta)
+        return rows.entries(values), rows.entries(indices, "int64")
 
     @quiet
     def gradient(self, scores: Scores, dy: Array, k: int, log: bool) -> Array:
         rows = Rows(scores)
-        xp, dy = rows.xp, rows.like_x(dy)
-        padded = xp.concat([dy, rows.space.full((*rows.shape, rows.n - k), 0.0)], axis=-1)
-        g = xp.take_along_axis(padded, xp.argsort(ranking(rows), axis=-1), axis=-1)
+        xp, g = rows.xp, _spread(rows, rows.like_x(dy), k) if k else rows.xp.zeros_like(rows.x)
         g = xp.where(rows.live, g if log else g * rows.p, 0.0)
         return rows.gradient(rows.through_log(g))
 
@@ -102,7 +99,7 @@ class Top(Op):
     def merge(self, parts: Summary, whole: Summary, axes: Axes, theta: Theta, *own: Any) -> Summary:
         (axis,), (k, _), entries = axes, own, parts["entries"]
         rank = np.where(theta.zero & (entries > -inf), 0, entries)
-        order = np.argsort(-rank, axis, stable=True)[(slice(None),) * axis + (slice(k),)]
+        order = np.argsort(-rank, axis, kind="stable")[(slice(None),) * axis + (slice(k),)]
         entries, indices = (np.take_along_axis(parts[name], order, axis) for name in ("entries", "indices"))
         first: Array = np.indices(order.shape, sparse=True)[axis]
         return {"entries": entries, "indices": np.where(np.isnan(whole["peak"]), first, indices)}
@@ -115,8 +112,11 @@ class Top(Op):
 TOP_K = Top()
 
 
-def ranking(rows: Rows) -> Array:
-    """The indices by rank; a NaN slice's in their own order."""
-    xp = rows.xp
-    key = xp.where(rows.has_nan | (rows.theta.zero & rows.live), 0.0, 0 - rows.x)  # 0 − x is never −0
-    return xp.argsort(key, axis=-1, stable=True)
+def _spread(rows: Rows, dy: Array, k: int) -> Array:
+    """`dy` at the first k entries by rank, and 0 elsewhere. The Array API can gather, but not scatter."""
+    xp, keys = rows.xp, rank_keys(rows)
+    indices = first_ranked(rows, keys, k)
+    chosen = down_to_last(rows, keys, xp.take_along_axis(keys, indices, axis=-1), indices, True)
+    by_position = xp.take_along_axis(dy, xp.argsort(indices, axis=-1), axis=-1)
+    number = xp.where(chosen, xp.cumulative_sum(rows.space.cast(chosen, "int64"), axis=-1) - 1, 0)
+    return xp.where(chosen, xp.take_along_axis(by_position, number, axis=-1), 0.0)

@@ -1,98 +1,183 @@
-"""A copy of the few entries of a long row that sampling's filters might keep."""
+"""A copy of the few entries of a long row that sampling's filters or `top_k` might keep."""
 
 from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from idealmax.cpu.exp import Shift
 from idealmax.cpu.floats import FLOATS
 from idealmax.cpu.kernels.cut import Pool, keep_count
+from idealmax.cpu.kernels.walk import Packed, Walk, column_bytes
 from idealmax.cpu.pairs import INF
-from idealmax.cpu.reducers import Add
-from idealmax.cpu.simd import (
-    Format,
-    Pointer,
-    Value,
-    Variable,
-    loop,
-    maximum,
-    minimum,
-    select,
-    store_kept,
-    when,
-)
-from idealmax.cpu.simd.memory import LINE
-from idealmax.cpu.tiles.rows import Rows
-from idealmax.cpu.tiles.tile import UNROLL, Fetch
-from idealmax.cpu.tiles.view import View
-from idealmax.cpu.variant import Operand
+from idealmax.cpu.reducers import Add, Max, Min
+from idealmax.cpu.simd import Pointer, Value, Variable, loop, mapped, maximum, minimum, select, stack, when, word
+from idealmax.cpu.tiles.tile import Tile
 
-_COLUMNS = ("key", "weight", "position")
-_SLACK = 320
-"""Bytes after each column, for one step's stores and for alignment."""
+_SPARE = 4
+"""The spare columns hold one in this many of the candidates."""
+_MOST_PROBES = 768
+"""Entries from which a row's tail is estimated. More would cost what the narrower band saves."""
+_STANDARD_ERRORS = 4.0
+"""How far an estimate may be off. If it is further, the row is searched again, which only costs time."""
+
+
+def row_pool(row: Tile, shift: Shift) -> Pool:
+    """A row's entries where they lie."""
+
+    def key(at: Any) -> Value:
+        key = at(shift.theta).orient(at("x"))
+        return at.padded(key, key.full(-INF))
+
+    return Pool(Walk.along(row), key, lambda at: at(shift).exp(key(at)), shift.exp)
+
+
+class Band(NamedTuple):
+    """Keys between which a cut very probably lies, and about which share of the row reaches the lower."""
+
+    low: Value
+    high: Value
+    reaching: Value
 
 
 class Candidates:
-    """Holds up to `capacity` entries, in their order in the row."""
+    """Holds fewer than `capacity` entries of the `row`, in their order there."""
 
-    def __init__(self, row: Rows, room: Pointer, capacity: Value) -> None:
-        self.row, self.capacity, self.size = row, capacity, row.zero.itemsize
-        self.columns = {
-            name: room + i * ((capacity * self.size + _SLACK) & -LINE) for i, name in enumerate(_COLUMNS)
-        }
+    def __init__(self, row: Pool, shift: Shift, room: Pointer, capacity: Value) -> None:
+        self.shift, self.capacity, self.zero = shift, capacity, row.tile.zero
+        whole, part = (column_bytes(size, self.zero.itemsize) for size in (capacity, capacity // _SPARE))
+        self.keys, self.weights, self.positions, spare = (room.address() + i * whole for i in range(4))
+        self.row = row._replace(spare=Packed(spare, spare + part, capacity // _SPARE))
 
     @staticmethod
     def bytes_for(capacity: int, itemsize: int) -> int:
-        return len(_COLUMNS) * (capacity * itemsize + _SLACK)
+        return 3 * column_bytes(capacity, itemsize) + 2 * column_bytes(capacity // _SPARE, itemsize)
 
-    def read(self, stream: str, fetch: Fetch) -> Value:
-        return fetch(stream, self.row.zero.dtype)
+    def pool(self, count: Value) -> Pool:
+        return self.row.of(Packed(self.keys, self.weights, count))
 
-    def floor_for(self, shift: Shift, k: Value) -> Value:
+    def position(self, index: Value) -> Value:
+        """Where in the row the copy's entry `index` stands."""
+        size = self.zero.itemsize
+        return (Pointer.at(self.positions) + index * size).load(f"int{8 * size}").to("int64")
+
+    def floor_for(self, k: Value) -> Value:
         """A key that at least k entries reach, and usually few more.
 
         The row is cut into stretches, and those by lane, to about 4k groups. The k-th highest of their maxima
         is such a key.
         """
-        row, lanes = self.row, UNROLL * self.row.lanes
-        stretches, dead = 4 * k // lanes + 1, row.zero.full(-INF).widen(lanes)
-        groups, length = stretches * lanes, (row.n // stretches + lanes) & -lanes
-        for stretch in loop(0, stretches + 1):  # the one more is empty, and pads the pool
-            maxima = Variable(dead)
-            for at in row.scan(lanes, stretch * length, minimum((stretch + 1) * length, row.n)):
-                maxima.set(maximum(at(shift.theta).orient(at.padded(at("x"), dead)), maxima.get()))
-            (self.columns["key"] + stretch * lanes * self.size).store(maxima.get())
-        cut = keep_count(self.pool(shift, groups), shift.peak, k.to("float64").widen(self.row.lanes))
-        found = self.pool(shift, groups).tile.fold(Add(), lambda at: (at("key") > -INF).to(dead.dtype))
-        return select(found >= k.to(dead.dtype), cut.key, -INF)
+        walk, step = self.row.tile, self.row.tile.step
+        stretches = 4 * k // step + 1
+        length, pool = (walk.n // stretches + step) & -step, self.pool(stretches * step)
+        for stretch in loop(0, stretches):
+            maxima = Variable(self.zero.full(-INF).widen(step))
+            for at in walk.scan(stretch * length, minimum((stretch + 1) * length, walk.n)):
+                maxima.set(maximum(self.row.key(at), maxima.get()))
+            pool.tile.cursor(stretch * step, step).store("key", maxima.get())
+        cut = keep_count(pool, self.shift.peak, k.to("float64").widen(walk.lanes))
+        found = pool.tile.fold(Add(), lambda at: (at("key") > -INF).to(self.zero.dtype))
+        return select(found >= k.to(self.zero.dtype), cut.key, -INF)
 
-    def collect(self, shift: Shift, floor: Value) -> Value:
-        """Copy the live entries at or above `floor`. The count stops at the capacity."""
-        row, lanes = self.row, UNROLL * self.row.lanes
-        floor = maximum(floor, -FLOATS[floor.dtype].largest).widen(lanes)
-        count, dead = Variable(row.n.full(0)), floor.full(-INF)
-        for at in row.scan(lanes):
-            key = at.padded(at(shift.theta).orient(at("x")), dead)
-            kept = key >= floor
+    def collect(self, floor: Value) -> Value:
+        """Copy the live entries at or above `floor`, and count them. The count stops at the capacity."""
+        floor, packed = _live(floor), Variable(Packed(self.keys, self.positions, word(0)))
+        for at in self.row.tile.scan():
+            key = self.row.key(at)
+            kept = key >= at(floor)
             with when(kept.any()):
-                for name, column in (("key", key), ("position", at.position)):
-                    store_kept(self.columns[name] + count.get() * self.size, column, kept)
-                count.set(minimum(count.get() + kept.flags().apply("ctpop"), self.capacity))
-        (self.columns["key"] + count.get() * self.size).store(dead)
-        pool = self.pool(shift, count.get())
-        pool.tile.each(lambda at: at.store("weight", at(shift).exp(at("key"))))
-        return count.get()
+                packed.set(packed.get().appended(key, at.position, kept, self.capacity))
+        return self._weighed(packed.get()._replace(others=self.weights)).n
 
-    def pool(self, shift: Shift, count: Value) -> Pool:
-        """The copy as a row of its own, padded with dead entries to whole steps."""
-        row, form, lanes = self.row, Format(self.row.zero.dtype, self.size), UNROLL * self.row.lanes
-        n = (count + lanes) & -lanes
-        views = {
-            name: View(Operand(name, form, "slice", "unit", False), origin, 0, [(n, self.size)])
-            for name, origin in self.columns.items()
-        }
-        block = row.block._replace(reader=self, views=views)
-        tile = Rows(block, row.number, n.full(0), row.count, n.full(0), n)
-        return Pool(tile, lambda at: at("key"), lambda at: at("weight"), shift.exp)
+    def _weighed(self, packed: Packed) -> Packed:
+        packed.pad(self.zero)
+        for at in packed.walk(self.zero).scan():
+            at.store("other", at(self.shift).exp(at("key")))
+        return packed
 
-    def position(self, index: Value) -> Value:
-        """Where in the row the copy's entry `index` stands."""
-        return (self.columns["position"] + index * self.size).load(f"int{8 * self.size}").to("int64")
+    def stash_weights(self) -> Value:
+        """The whole row's weight. If the row fits, `stashed` can then give each entry's, until `collect`."""
+        fits = self.row.tile.n < self.capacity
+
+        def weight(at: Any) -> Value:
+            weight = self.row.weight(at)
+            self._stash(select(fits, at.first, 0)).store(weight)
+            return weight
+
+        return self._sum(weight)
+
+    def _stash(self, position: Value) -> Pointer:
+        return Pointer.at(self.weights) + position * self.zero.itemsize
+
+    def stashed(self, usable: Value) -> Pool:
+        """The row, with the weights that `stash_weights` left if they are `usable` and it fits."""
+        usable = usable & (self.row.tile.n < self.capacity)
+
+        def weight(at: Any) -> Value:
+            weight = Variable(self.zero.widen(at.lanes))
+            with when(usable, likely=True):
+                weight.set(self._stash(at.first).load(self.zero.dtype, at.lanes))
+            with when(~usable, likely=False):
+                weight.set(self.row.weight(at))
+            return weight.get()
+
+        return self.row._replace(weight=weight)
+
+    def _sum(self, term: Callable[[Any], Value]) -> Value:
+        """A pass over the row, which sums in float64."""
+        total, lanes = Variable(self.zero.to("float64")), self.zero.lanes
+        for at in self.row.tile.scan():
+            total.set(Add().add(total.get(), term(at).to("float64").split(lanes)))
+        return Add().across(total.get()).widen(lanes)
+
+    def estimate(self, tail: Value, floor: Value) -> Band:
+        """Where the entries that rank last come to weigh `tail` times the peak, judging by a few of them.
+
+        This is the first step of Floyd and Rivest's selection. The first probes are also the pivots, one in each
+        lane, and the weight up to each pivot is estimated from all probes.
+        """
+        walk, size, dtype = self.row.tile, self.zero.itemsize, self.zero.dtype
+        count = minimum((walk.n // 32 + walk.step) & -walk.step, _MOST_PROBES)
+        keys, weights = stack(_MOST_PROBES * size), stack(_MOST_PROBES * size)
+        unit = 1 / self.shift.exp(self.shift.peak).lane(0)
+        for probe in loop(0, count):
+            # Multiples of the golden ratio spread evenly over the row, however few, and match no period in it.
+            at = walk.cursor((((probe + 1) * 0x9E3779B9) & 0xFFFFFFFF) * walk.n >> 32, 1)
+            (keys + probe * size).store(at(_scalars(self.shift.theta)).orient(at("x")))
+        for first in loop(0, count, walk.step):
+            key = (keys + first * size).load(dtype, walk.step)
+            (weights + first * size).store(walk.cursor(first, walk.step)(self.shift).exp(key) * unit)
+        pivots = keys.load(dtype, walk.step)
+        sums = Variable((pivots.full(0), pivots.full(0)))
+        for probe in loop(0, count):
+            below, weight = (keys + probe * size).load(dtype) <= pivots, (weights + probe * size).load(dtype)
+            terms = zip(sums.get(), (weight, weight * weight), strict=True)
+            sums.set(tuple(select(below, total + term, total) for total, term in terms))
+        (total, squares), probes = sums.get(), count.to(dtype)
+        error = _STANDARD_ERRORS * maximum(squares - total * total / probes, 0).apply("sqrt")
+        wanted = tail.lane(0).to(dtype) * (probes / walk.n.to(dtype))
+        low = maximum(Max().across(select(total + error < wanted, pivots, -INF)), floor.lane(0))
+        high = Min().across(select(total - error > wanted, pivots, INF))
+        reaching = (pivots >= _live(low)).flags().apply("ctpop").to(dtype) / walk.step
+        return Band(low.widen(walk.lanes), high.widen(walk.lanes), reaching)
+
+    def collect_band(self, row: Pool, band: Band) -> tuple[Pool, Value]:
+        """Copy the entries within the band, without their positions; and weigh those above it."""
+        low, packed = _live(band.low), Variable(Packed(self.keys, self.positions, word(0)))
+
+        def above(at: Any) -> Value:
+            key = row.key(at)
+            over = key > at(band.high)
+            packed.set(packed.get().appended(key, None, (key >= at(low)) & ~over, self.capacity))
+            return select(over, row.weight(at), 0)
+
+        weight = self._sum(above)
+        return self.row.of(self._weighed(packed.get())), weight
+
+
+def _live(floor: Value) -> Value:
+    return maximum(floor, -FLOATS[floor.dtype].largest)
+
+
+def _scalars(tree: Any) -> Any:
+    return mapped(lambda value: value.lane(0), tree)

@@ -1,148 +1,101 @@
-"""Indices drawn from the softmax, after the filters top_k, top_p and min_p."""
+"""Indices drawn from the softmax after the filters, and their log-probabilities."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
+from idealmax.core.draws import HIGH_BITS, LOW_BITS, NO_DRAW
 from idealmax.cpu.exp import Shift
-from idealmax.cpu.floats import nearest_log2_ratio
-from idealmax.cpu.kernel import Kernel
-from idealmax.cpu.kernels.candidates import Candidates
-from idealmax.cpu.kernels.cut import Cut, Pool, keep_all, keep_count, keep_share, kept_weight
-from idealmax.cpu.kernels.draw import draw_in_lanes, draw_in_row
-from idealmax.cpu.pairs import INF
-from idealmax.cpu.passes import Mass, Merger, exponentials, sum_exp
-from idealmax.cpu.reducers import Max, NanFlag, Together
-from idealmax.cpu.simd import Value, Variable, either, loop, maximum, minimum, repeat, select, when
+from idealmax.cpu.kernels.cut import Column, Cut, Pool, keeps_in_lanes, keeps_in_row
+from idealmax.cpu.kernels.draw import Draw, draw_in_lanes, draw_in_row
+from idealmax.cpu.kernels.filters import SHORT, Filtering
+from idealmax.cpu.pairs import Pair
+from idealmax.cpu.passes import Mass
+from idealmax.cpu.reducers import PositiveSum, SumBesideTop, TopAndRest
+from idealmax.cpu.simd import Value, Variable, loop, maximum, select, when
 from idealmax.cpu.theta import Theta
-from idealmax.cpu.tiles.tile import Cursor, Tile
+from idealmax.cpu.tiles.tile import Tile
 from idealmax.cpu.variant import Role
 
-SHORT = 128
-"""Slices up to this long are sampled a lane each."""
-HOPEFUL = 16
-"""top_p first tries the candidates that would do if only one in this many entries shared the tail."""
-NO_DRAW, TOO_MANY_CANDIDATES = -1, -2
+_BESIDE_TOP = SumBesideTop(PositiveSum(1))
+_CANCELS = 2.0**-10
+"""A float64 sum less the peak's weight is good to float32's precision while it is this share of that."""
 
 
-class State(NamedTuple):
-    mass: Mass
-    """Only the peak, unless top_p is the first filter."""
-    nan_flag: Value
-
-
-class Sample(Kernel):
-    """A row's filters work on a copy of its candidates, if the call gives their `capacity`."""
+class Sample(Filtering):
+    """Each draw has a number in `uniforms`, or two in `words`. `log_prob` is an optional result."""
 
     roles: ClassVar[dict[str, Role]] = {
-        **dict.fromkeys(("uniforms", "drawn", "top_k", "top_p", "min_p"), "slice"),
-        **dict.fromkeys(("draws", "capacity", "table_bytes"), "scalar"),
+        **Filtering.roles,
+        **dict.fromkeys(("uniforms", "words", "drawn", "log_prob"), "slice"),
+        **dict.fromkeys(("draws", "table_bytes"), "scalar"),
     }
-    longest_panel = SHORT
-    spare_panel = True
-    one_row = True
 
-    def reduce(self, tile: Tile, theta: Theta) -> State:
-        if self.has("top_p") and not self.has("top_k") and self.variant.one_row:
-            mass = sum_exp(self, tile, theta, total=True)[0]
-            return State(mass, mass.nan_flag())
-
-        def step(at: Cursor) -> tuple[Value, Value]:
-            x = at(theta).orient(at("x"))
-            return x, NanFlag.term(x)
-
-        peak, nan_flag = tile.fold(Together(Max(), NanFlag()), step)
-        return State(Mass(peak, None, None), nan_flag)
-
-    def merge(self, theta: Theta, earlier: State, later: State) -> State:
-        mass = Merger.of(self, theta, earlier.mass, later.mass).mass(earlier.mass, later.mass)
-        return State(mass, earlier.nan_flag + later.nan_flag)
-
-    def conclude(self, tile: Tile, theta: Theta, state: State) -> None:
-        mass, shift = state.mass, self.shift(theta, state.mass.peak)
-        sound = (state.nan_flag == 0) & (mass.peak > -INF)
-        if self.variant.one_row:
-            with when(~sound.lane(0)):
-                self._put(tile, lambda uniform: uniform.bits().full(NO_DRAW))
-            with when(sound.lane(0)):
-                self._sample_row(tile, shift, mass)
+    def conclude(self, tile: Tile, theta: Theta, state: Any) -> None:
+        shift, sound = self.prepare(theta, state)
+        if not self.variant.one_row:
+            pool, cut = self.filter_lanes(tile, shift)
+            keeps_in_lanes(pool, cut, pool.weight)
+            draw = draw_in_lanes(tile)
+            weights = tile.fold(_BESIDE_TOP, lambda at: at("spare")) if self.has("log_prob") else None
+            self._put(tile, shift, lambda uniform: select(sound, draw(uniform), NO_DRAW), weights)
             return
-        tile.each(lambda at: at.store("spare", exponentials(at, shift)))
-        pool = Pool(tile, lambda at: at(theta).orient(at("x")), lambda at: at("spare"), shift.exp)
-        cut, least = self._cut(tile, pool, shift, mass), self._least(tile, shift)
-        draw = draw_in_lanes(pool, cut or keep_all(tile.zero), tile.zero if least is None else least)
-        self._put(tile, lambda uniform: select(sound, draw(uniform), NO_DRAW))
+        with when(~sound.lane(0)):
+            for number in loop(0, self.scalars["draws"]):
+                tile.put("drawn", tile.zero.to("int64").full(NO_DRAW), number)
+                if self.has("log_prob"):
+                    tile.put("log_prob", tile.zero.full(float("nan")), number)
+        with when(sound.lane(0)):
+            row, cut, candidates, count = self.filter_row(tile, shift, self.scalars.get("table_bytes", 0))
+            if candidates is None or count is None:
+                self._sample_row(tile, shift, row, cut, lambda index: index)
+                return
+            with when(count == 0):
+                self._sample_row(tile, shift, row, cut, lambda index: index)
+            with when(count > 0):
+                self._sample_row(tile, shift, candidates.pool(count), cut, candidates.position)
 
-    def _put(self, tile: Tile, draw: Callable[[Value], Value]) -> None:
+    def _sample_row(
+        self, tile: Tile, shift: Shift, pool: Pool, cut: Cut | None, position: Callable[[Value], Value]
+    ) -> None:
+        keeps = None if cut is None else keeps_in_row(pool, cut)
+
+        def weight(at: Any) -> Value:
+            return pool.weight(at) if keeps is None else select(keeps(at), pool.weight(at), 0)
+
+        draw, total = draw_in_row(pool.tile, weight, self.scalars["draws"], tile.block.room)
+        weights = self._beside_top(pool, weight, shift, total) if self.has("log_prob") else None
+        self._put(tile, shift, lambda uniform: position(draw(uniform.lane(0))).widen(tile.lanes), weights)
+
+    def _beside_top(self, pool: Pool, weight: Column, shift: Shift, total: Value) -> TopAndRest:
+        """A row's kept weights, as the logarithm needs them. Their float64 `total` usually tells."""
+        if self.dtype == "float64":
+            return pool.tile.fold(_BESIDE_TOP, weight)
+        top = shift.exp(shift.peak)
+        rest = total - top.to("float64")
+        weights = Variable(TopAndRest(top, Pair.of(rest).to(self.dtype)))
+        with when((rest < _CANCELS * total).lane(0)):
+            weights.set(pool.tile.fold(_BESIDE_TOP, weight))
+        return weights.get()
+
+    def _put(self, tile: Tile, shift: Shift, draw: Draw, weights: TopAndRest | None) -> None:
+        log_total = weights and Mass(shift.peak, None, weights).log_total(shift).hi
         for number in loop(0, self.scalars["draws"]):
-            tile.put("drawn", draw(tile.take("uniforms", "float64", number)).widen(tile.lanes), number)
+            index = draw(self._uniform(tile, number))
+            tile.put("drawn", index, number)
+            if weights is not None:
+                log_prob = shift.gap(shift.theta.orient(tile.pick("x", maximum(index, 0))), log_total)
+                tile.put("log_prob", select(index == NO_DRAW, float("nan"), log_prob), number)
 
-    def _least(self, tile: Tile, shift: Shift) -> Value | None:
-        """The least weight that min_p keeps."""
-        return tile.take("min_p", self.dtype) * shift.exp(shift.peak) if self.has("min_p") else None
-
-    def _cut(self, tile: Tile, pool: Pool, shift: Shift, mass: Mass) -> Cut | None:
-        cut = None
-        if self.has("top_k"):
-            cut = keep_count(pool, mass.peak, tile.take("top_k", "float64"))
-        if self.has("top_p"):
-            total = mass.total.wide() if mass.total else kept_weight(pool, cut or keep_all(tile.zero))
-            nucleus = keep_share(pool, mass.peak, tile.take("top_p", "float64"), total)
-            cut = nucleus if cut is None else nucleus.tighter(cut)
-        if (odd := shift.theta.odd) is not None:
-            first = Cut(mass.peak, tile.zero.to("float64").full(1))
-            cut = either(odd.infinite > 0, first, cut or keep_all(tile.zero))
-        return cut
-
-    def _sample_row(self, tile: Any, shift: Shift, mass: Mass) -> None:
-        table, least = tile.block.room, self._least(tile, shift)
-        if not self.has("capacity"):
-            key = lambda at: at(shift.theta).orient(at("x"))  # noqa: E731
-            pool = Pool(tile, key, lambda at: exponentials(at, shift), shift.exp)
-            draw = draw_in_row(pool, self._cut(tile, pool, shift, mass), least, table)
-            self._put(tile, lambda uniform: draw(uniform.lane(0)))
-            return
-        candidates = Candidates(tile, table + self.scalars["table_bytes"], self.scalars["capacity"])
-        count = self._collect(tile, candidates, shift, mass)
-        pool, full = candidates.pool(shift, count), (count == candidates.capacity) & (count < tile.n)
-        draw = draw_in_row(pool, self._cut(tile, pool, shift, mass), least, table)
-        self._put(tile, lambda u: select(full, TOO_MANY_CANDIDATES, candidates.position(draw(u.lane(0)))))
-
-    def _collect(self, tile: Any, candidates: Candidates, shift: Shift, mass: Mass) -> Value:
-        """Copy enough entries that the filters keep none but these, and count them."""
-        floor = Variable(tile.zero.full(-INF))
-        if self.has("top_k"):
-            k = tile.take("top_k", "int64").lane(0)
-            with when(16 * k < candidates.capacity):
-                floor.set(candidates.floor_for(shift, k))
-        if self.has("min_p") and not (self.has("top_k") and self.has("top_p")):
-            floor.set(maximum(floor.get(), _key_with_less(shift, tile.take("min_p", self.dtype))))
-        if mass.total is None:
-            return candidates.collect(shift, floor.get())
-        # Entries that each have less than 1/n of the tail cannot together be more than it.
-        share, total = tile.take("top_p", "float64"), mass.total.wide()
-        tail = (1 - share) * total / shift.exp(shift.peak).to("float64")
-        attempt = Variable((select(tile.n > 2048, tile.n // HOPEFUL, tile.n), tile.n.full(0)))
-        for _ in repeat(lambda: attempt.get()[0] > 0):
-            sharers = attempt.get()[0]
-            lowest = _key_with_less(shift, (tail / sharers.to("float64")).to(self.dtype))
-            count = candidates.collect(shift, maximum(floor.get(), lowest))
-            enough = kept_weight(candidates.pool(shift, count), keep_all(tile.zero)) >= share * total
-            attempt.set(
-                (select(enough.lane(0) | (sharers == tile.n), 0, minimum(4 * sharers + 64, tile.n)), count)
-            )
-        return attempt.get()[1]
+    def _uniform(self, tile: Tile, number: Value) -> Value:
+        if self.has("uniforms"):
+            return tile.take("uniforms", "float64", number)
+        high, low = (tile.take("words", "float64", 2 * number + word) for word in (0, 1))
+        return (high + low * 2.0**-LOW_BITS) * 2.0**-HIGH_BITS
 
 
 class ManyDraws(Sample):
     """In lanes each draw walks its whole slice, so rows take over sooner."""
 
     longest_panel = SHORT // 4
-
-
-def _key_with_less(shift: Shift, ratio: Value) -> Value:
-    """A key whose weight is less than `ratio` times the peak's, and at most the peak."""
-    binades = nearest_log2_ratio(ratio.full(1), select(ratio < 1, ratio, 1)) + 0.6
-    known = (ratio > 2.0**-100) & (shift.theta.stretched(ratio) >= ratio)  # a tiny θ's binade is out of range
-    return select(known, shift.peak - binades * shift.theta.binade, -INF)

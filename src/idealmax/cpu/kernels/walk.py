@@ -1,0 +1,93 @@
+"""Passes in order over one row, or over a packed copy of some of its entries."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
+
+from idealmax.cpu.pairs import INF
+from idealmax.cpu.reducers import Reducer
+from idealmax.cpu.simd import Pointer, Value, Variable, loop, mapped, minimum, split, store_kept
+from idealmax.cpu.simd.memory import LINE
+from idealmax.cpu.tiles.line import LineCursor
+from idealmax.cpu.tiles.tile import UNROLL, Tile, tidily
+
+T = TypeVar("T")
+
+_SLACK = 2 * UNROLL * LINE
+"""Bytes after a column, for one step's stores and for alignment."""
+
+
+class Walk:
+    """Stands in for a tile of one row, so a per-slice value is the same in every lane.
+
+    No two steps overlap. The last may reach past the end, where `at.padded` must supply what it reads.
+    """
+
+    def __init__(self, zero: Value, n: Value, cursor: Callable[[Value, int], LineCursor]) -> None:
+        self.zero, self.n, self.cursor = zero, n, cursor
+        self.lanes, self.step = zero.lanes, UNROLL * zero.lanes
+
+    @staticmethod
+    def along(row: Tile) -> Walk:
+        return Walk(row.zero, row.n, partial(LineCursor, row))
+
+    def scan(self, start: Value | int = 0, stop: Value | None = None) -> Iterator[LineCursor]:
+        for first in loop(start, self.n if stop is None else stop, self.step):
+            yield self.cursor(first, self.step)
+
+    def fold(self, reducer: Reducer, step: Callable[[Any], Any]) -> Any:
+        state = Variable(reducer.start(self.zero))
+        for first in tidily(reducer, state, self.n, self.step):
+            terms = split(step(self.cursor(first, self.step)), self.lanes)
+            state.set(reducer.add(state.get(), terms))
+        return mapped(lambda value: value.widen(self.lanes), reducer.across(reducer.finish(state.get())))
+
+
+def column_bytes(capacity: Any, itemsize: int) -> Any:
+    """For a Python number or a `Value`."""
+    return (capacity * itemsize + _SLACK) & -LINE
+
+
+class Packed(NamedTuple):
+    """`n` entries side by side: the addresses of their keys, and of a second column such as their weights."""
+
+    keys: Value
+    others: Value
+    n: Value
+
+    def appended(self, key: Value, other: Value | None, kept: Value, capacity: Value) -> Packed:
+        """With the `kept` lanes added. Once `n` has reached the capacity, entries may have been lost."""
+        for address, column in ((self.keys, key), (self.others, other)):
+            if column is not None:
+                store_kept(Pointer.at(address) + self.n * key.itemsize, column, kept)
+        return self._replace(n=minimum(self.n + kept.flags().apply("ctpop"), capacity))
+
+    def pad(self, zero: Value) -> None:
+        """Add dead entries for a walk's last step to read."""
+        for address, padding in ((self.keys, -INF), (self.others, 0)):
+            (Pointer.at(address) + self.n * zero.itemsize).store(zero.widen(UNROLL * zero.lanes).full(padding))
+
+    def walk(self, zero: Value) -> Walk:
+        """Its streams are "key" and "other"."""
+        walk: Walk = Walk(zero, self.n, lambda first, lanes: _PackedCursor(walk, first, lanes, self))
+        return walk
+
+
+class _PackedCursor(LineCursor):
+    def __init__(self, walk: Any, first: Value, lanes: int, packed: Packed) -> None:
+        super().__init__(walk, first, lanes)
+        self.columns = {"key": packed.keys, "other": packed.others}
+
+    def _address(self, name: str) -> Pointer:
+        return Pointer.at(self.columns[name]) + self.first * self.tile.zero.itemsize
+
+    def padded(self, value: T, padding: T) -> T:
+        return value
+
+    def load(self, stream: str) -> Value:
+        return self._address(stream).load(self.tile.zero.dtype, self.lanes)
+
+    def store(self, name: str, value: Value) -> None:
+        self._address(name).store(value)
