@@ -10,7 +10,7 @@ from idealmax.cpu.floats import FLOATS
 from idealmax.cpu.kernels.cut import Pool, keep_count
 from idealmax.cpu.kernels.walk import Packed, Walk, column_bytes
 from idealmax.cpu.pairs import INF
-from idealmax.cpu.reducers import Add, Max, Min
+from idealmax.cpu.reducers import Add, Max, Min, pairwise
 from idealmax.cpu.simd import Pointer, Value, Variable, loop, mapped, maximum, minimum, select, stack, when, word
 from idealmax.cpu.tiles.tile import Tile
 
@@ -162,16 +162,17 @@ class Candidates:
         return Band(low.widen(walk.lanes), high.widen(walk.lanes), reaching)
 
     def collect_band(self, row: Pool, band: Band) -> tuple[Pool, Value]:
-        """Copy the entries within the band, without their positions; and weigh those above it."""
+        """Copy the entries within the band, without their positions; and weigh those below it."""
         low, packed = _live(band.low), Variable(Packed(self.keys, self.positions, word(0)))
 
-        def above(at: Any) -> Value:
+        def below(at: Any) -> Value:
             key = row.key(at)
-            over = key > at(band.high)
-            packed.set(packed.get().appended(key, None, (key >= at(low)) & ~over, self.capacity))
-            return select(over, row.weight(at), 0)
+            under = key < at(low)
+            packed.set(packed.get().appended(key, None, (key <= at(band.high)) & ~under, self.capacity))
+            # None of these outweighs an entry at the cut, so a few may be added in the working type.
+            return pairwise(Value.__add__, select(under, row.weight(at), 0).split(self.zero.lanes))
 
-        weight = self._sum(above)
+        weight = self._sum(below)
         return self.row.of(self._weighed(packed.get())), weight
 
 

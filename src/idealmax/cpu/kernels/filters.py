@@ -207,9 +207,10 @@ class _Search:
             band = candidates.estimate(tail, self.floor.get())
             self.guess.set(band.low)
             with when((band.reaching > CROWDED) & (band.high < shift.peak).lane(0)):
-                pool, above = candidates.collect_band(candidates.stashed(self.n > 0), band)
-                goal = share * total - above
-                found = (goal > 0) & (kept_weight(pool, keep_all(candidates.zero)) >= goal)
+                pool, below = candidates.collect_band(candidates.stashed(self.n > 0), band)
+                spared = (1 - share) * total - below  # what the band may add to the tail
+                goal = kept_weight(pool, keep_all(candidates.zero)) - spared
+                found = (spared >= 0) & (goal > 0)
                 self.guess.set(band.low.full(-INF))
                 with when(found.lane(0) & (pool.tile.n < candidates.capacity)):
                     self.cut.set(keep_weight(pool, shift.peak, goal))
