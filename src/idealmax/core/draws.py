@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import sys
+from functools import cache
 from math import prod
 from typing import Any
 
@@ -20,12 +22,24 @@ TOP_P_SLACK = {"float32": 2.0**-16, "float64": 2.0**-30}
 HIGH_BITS, LOW_BITS = 30, 23
 """Without float64, a uniform number is two neighbouring int32 *words* on the last axis, of this many bits."""
 
+_SEQUENCES = (list, tuple, np.ndarray)
+
 
 def as_words(uniforms: Array) -> Array:
     """Of a NumPy array."""
     whole = (uniforms * 2.0 ** (HIGH_BITS + LOW_BITS)).astype(np.int64)
     words = np.stack([whole >> LOW_BITS, whole & (2**LOW_BITS - 1)], axis=-1).astype(np.int32)
     return words.reshape((*uniforms.shape[:-1], 2 * uniforms.shape[-1]))
+
+
+@cache
+def unseeded() -> np.random.Generator:
+    """Seeding from the system takes longer than most draws, so it is done once per process."""
+    return np.random.default_rng()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=unseeded.cache_clear)
 
 
 def _is_generator(value: Any) -> bool:
@@ -35,7 +49,7 @@ def _is_generator(value: Any) -> bool:
 
 def generators_in(rng: Any, slices: Shape) -> list[Any] | None:
     """A generator for each slice in C order, or None if `rng` holds none. A list of integers is one seed."""
-    if not isinstance(rng, list | tuple | np.ndarray) or getattr(rng, "dtype", object) != object:  # noqa: E721
+    if not isinstance(rng, _SEQUENCES) or getattr(rng, "dtype", object) != object:  # noqa: E721
         return None
     shape: Shape = (len(rng),)
     if type(rng) is not list or (rng and type(rng[0]) is not np.random.Generator):

@@ -1,9 +1,6 @@
-"""top_k, its gradient, top_mask and sample."""
+"""top_k and its gradient."""
 
 from __future__ import annotations
-
-from functools import lru_cache, partial
-from typing import Any
 
 import numpy as np
 
@@ -13,11 +10,7 @@ from idealmax.core.scores import Scores
 from idealmax.cpu.binding.recipe import Fit, Source
 from idealmax.cpu.calls.losses import grad_cross_entropy
 from idealmax.cpu.declared import Declared, Given, Launch
-from idealmax.cpu.kernels.candidates import Candidates
-from idealmax.cpu.kernels.draw import table_bytes
-from idealmax.cpu.kernels.filters import Filtering, TopMask
 from idealmax.cpu.kernels.heap import Heap
-from idealmax.cpu.kernels.sample import ManyDraws, Sample
 from idealmax.cpu.kernels.top_k import TopK, TopKByHeap
 from idealmax.cpu.launch import Arrays, launch, never_traced
 from idealmax.cpu.results import Array, New
@@ -26,12 +19,6 @@ MOST_PASSED = 2048
 """Up to this many entries in all of k passes over a slice, the passes are faster than a heap."""
 LONGEST_PASSED = 2048
 """In a slice of up to this many bytes they are for any k: a pass costs less than an insertion."""
-FEW_DRAWS = 4
-"""Up to this many draws per slice, walking a short slice for each is faster than building a table."""
-MOST_CANDIDATE_BYTES = 2**20
-"""Per column of the candidates' copy. A row with more is filtered where it lies, which is slower."""
-
-_MASK = New(Fit.ENTRIES, "int8")
 
 
 def _top_k(scores: Scores, k: int, log: bool, arrays: Arrays) -> Arrays:
@@ -78,71 +65,3 @@ def grad_top_k(scores: Scores, dy: Array, k: int, log: bool) -> Array:
     theta = np.divide(1, scale) if scores.reciprocal else scale
     np.put_along_axis(dx, chosen["indices"], np.where(slope == 0, 0, slope * theta), axis)
     return dx
-
-
-def _filter(
-    kernel: type[Filtering], scores: Scores, arrays: Arrays, filters: tuple[Any, ...], room: int
-) -> Arrays:
-    """Launch a kernel with the filters that are given, and with room for their candidates after its own."""
-    (top_k, top_p, min_p), n = filters, scores.x.shape[scores.axes[0]]
-    flags: tuple[str, ...] = ()
-    if scores.result != scores.work:  # a half type's coarser exponential would show in the draws
-        scores = scores._replace(result=scores.work)
-    if top_k is not None:
-        arrays["top_k"] = _constant(top_k) if type(top_k) is int else top_k
-    if top_p is not None:
-        arrays["top_p"] = top_p
-    if min_p is not None:
-        arrays["min_p"] = min_p
-    if not (top_k is top_p is min_p is None) and kernel.longest_panel < n < 2**31:
-        arrays["capacity"], more_room, flags = _candidates(n, scores.work)
-        room += more_room
-    return launch(kernel, scores, arrays, *flags, room=room)
-
-
-@lru_cache(maxsize=64)
-def _constant(number: int) -> Array:
-    return np.array(number)
-
-
-@lru_cache(maxsize=64)
-def _candidates(n: int, work: str) -> tuple[Array, int, tuple[str, ...]]:
-    """Their capacity, their bytes, and the flag for a row that may exceed it."""
-    itemsize = named(work).itemsize
-    capacity = min(n, MOST_CANDIDATE_BYTES // itemsize) + 1
-    return np.array(capacity), Candidates.bytes_for(capacity, itemsize), ("long",) * (n >= capacity)
-
-
-def top_mask(scores: Scores, *filters: Any) -> Array:
-    return _filter(TopMask, scores, {"y": _MASK}, filters, 0)["y"].view(bool)
-
-
-def _sample(with_log_prob: bool, scores: Scores, size: int | None, *own: Any) -> Any:
-    (axis,), draws, uniforms = scores.axes, 1 if size is None else size, own[3]
-    if not draws:
-        drawn = np.empty(uniforms.shape, np.int64)
-        return (drawn, drawn.astype(named(scores.result))) if with_log_prob else drawn
-    moves, table = axis != uniforms.ndim - 1, table_bytes(scores.x.shape[axis])
-    arrays = {
-        "words" if uniforms.dtype.kind == "i" else "uniforms": _moved(uniforms, -1, axis) if moves else uniforms,
-        "drawn": New(Fit.COUNTED, "int64", draws),
-        "draws": _constant(draws),
-        "table_bytes": _constant(table),
-    }
-    if with_log_prob:
-        arrays["log_prob"] = New(Fit.COUNTED, scores.result, draws)
-    arrays = _filter(Sample if draws <= FEW_DRAWS else ManyDraws, scores, arrays, own[:3], table)
-    if moves:
-        arrays = {name: _moved(arrays[name], axis, -1).copy() for name in arrays.keys() & {"drawn", "log_prob"}}
-    return (arrays["drawn"], arrays["log_prob"]) if with_log_prob else arrays["drawn"]
-
-
-def _moved(array: Array, source: int, destination: int) -> Array:
-    """`moveaxis`, which stand-ins lack as a method."""
-    order = list(range(array.ndim))
-    moving = order.pop(source)
-    order.insert(destination % array.ndim, moving)
-    return array.transpose(order)
-
-
-sample, sample_and_log_prob = partial(_sample, False), partial(_sample, True)

@@ -11,7 +11,7 @@ from idealmax.cpu.kernels.cut import Pool, keep_count
 from idealmax.cpu.kernels.walk import Packed, Walk, column_bytes
 from idealmax.cpu.pairs import INF
 from idealmax.cpu.reducers import Add, Max, Min, pairwise
-from idealmax.cpu.simd import Pointer, Value, Variable, loop, mapped, maximum, minimum, select, stack, when, word
+from idealmax.cpu.simd import Pointer, Value, Variable, loop, mapped, maximum, minimum, select, split, stack, when, word
 from idealmax.cpu.tiles.tile import Tile
 
 _SPARE = 4
@@ -84,9 +84,8 @@ class Candidates:
         floor, packed = _live(floor), Variable(Packed(self.keys, self.positions, word(0)))
         for at in self.row.tile.scan():
             key = self.row.key(at)
-            kept = key >= at(floor)
-            with when(kept.any()):
-                packed.set(packed.get().appended(key, at.position, kept, self.capacity))
+            with when((Max().across(key, floor.lanes) >= floor).any()):
+                packed.set(packed.get().appended(key, at.position, floor, None, self.capacity))
         return self._weighed(packed.get()._replace(others=self.weights)).n
 
     def _weighed(self, packed: Packed) -> Packed:
@@ -166,11 +165,10 @@ class Candidates:
         low, packed = _live(band.low), Variable(Packed(self.keys, self.positions, word(0)))
 
         def below(at: Any) -> Value:
-            key = row.key(at)
-            under = key < at(low)
-            packed.set(packed.get().appended(key, None, (key <= at(band.high)) & ~under, self.capacity))
+            key, weight = row.key(at), row.weight(at)
+            packed.set(packed.get().appended(key, None, low, band.high, self.capacity))
             # None of these outweighs an entry at the cut, so a few may be added in the working type.
-            return pairwise(Value.__add__, select(under, row.weight(at), 0).split(self.zero.lanes))
+            return pairwise(Value.__add__, [select(k >= low, 0, w) for k, w in split((key, weight), low.lanes)])
 
         weight = self._sum(below)
         return self.row.of(self._weighed(packed.get())), weight

@@ -159,8 +159,7 @@ def _repack(pool: Pool, spare: Packed, weighted: bool, bracket: _Bracket) -> Pac
     packed = Variable(spare._replace(n=word(0)))
     for at in pool.tile.scan():
         key, weight = pool.key(at), pool.weight(at) if weighted else None
-        inside = (key >= at(bracket.low)) & (key <= at(bracket.high))
-        packed.set(packed.get().appended(key, weight, inside, spare.n))
+        packed.set(packed.get().appended(key, weight, bracket.low, bracket.high, spare.n))
     packed.get().pad(pool.tile.zero)
     return packed.get()
 
@@ -189,7 +188,7 @@ def keeps_in_row(pool: Pool, cut: Cut) -> Column:
 
     def keeps(at: Any) -> Value:
         key, edge = pool.key(at), at(cut.key)
-        return rarely(splits_ties, lambda: (key > edge) | ((key == edge) & at.before(end)), key >= edge)
+        return rarely(splits_ties, lambda: select((key == edge) & ~at.before(end), -INF, key), key) >= edge
 
     return keeps
 

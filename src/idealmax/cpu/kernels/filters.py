@@ -103,7 +103,7 @@ class Filtering(Kernel):
 
     roles: ClassVar[dict[str, Role]] = {
         **dict.fromkeys(("top_k", "top_p", "min_p"), "slice"),
-        "capacity": "scalar",
+        **dict.fromkeys(("capacity", "table_bytes"), "scalar"),
     }
     longest_panel = SHORT
     spare_panel = True
@@ -138,11 +138,11 @@ class Filtering(Kernel):
         pool = Pool(tile, lambda at: at(shift.theta).orient(at("x")), lambda at: at("spare"), shift.exp)
         return pool, self._filters(tile, shift.theta).cut(pool, shift.peak)
 
-    def filter_row(self, tile: Tile, shift: Shift, room_used: Value | int = 0) -> Filtered:
+    def filter_row(self, tile: Tile, shift: Shift) -> Filtered:
         filters, row = self._filters(tile, shift.theta), row_pool(tile, shift)
         if not self.has("capacity"):
             return Filtered(row, filters.cut(row, shift.peak) if any(f is not None for f in filters[:4]) else None)
-        search = _Search(Candidates(row, shift, tile.block.room + room_used, self.scalars["capacity"]), filters)
+        search = _Search(Candidates(row, shift, tile.block.room + self.scalars["table_bytes"], self.scalars["capacity"]), filters)
         search.run()
         if self.has("long"):
             with when(search.count.get() == search.candidates.capacity):

@@ -29,7 +29,7 @@ class Sample(Filtering):
     roles: ClassVar[dict[str, Role]] = {
         **Filtering.roles,
         **dict.fromkeys(("uniforms", "words", "drawn", "log_prob"), "slice"),
-        **dict.fromkeys(("draws", "table_bytes"), "scalar"),
+        "draws": "scalar",
     }
 
     def conclude(self, tile: Tile, theta: Theta, state: Any) -> None:
@@ -47,7 +47,7 @@ class Sample(Filtering):
                 if self.has("log_prob"):
                     tile.put("log_prob", tile.zero.full(float("nan")), number)
         with when(sound.lane(0)):
-            row, cut, candidates, count = self.filter_row(tile, shift, self.scalars.get("table_bytes", 0))
+            row, cut, candidates, count = self.filter_row(tile, shift)
             if candidates is None or count is None:
                 self._sample_row(tile, shift, row, cut, lambda index: index)
                 return

@@ -57,12 +57,17 @@ class Packed(NamedTuple):
     others: Value
     n: Value
 
-    def appended(self, key: Value, other: Value | None, kept: Value, capacity: Value) -> Packed:
-        """With the `kept` lanes added. Once `n` has reached the capacity, entries may have been lost."""
-        for address, column in ((self.keys, key), (self.others, other)):
-            if column is not None:
-                store_kept(Pointer.at(address) + self.n * key.itemsize, column, kept)
-        return self._replace(n=minimum(self.n + kept.flags().apply("ctpop"), capacity))
+    def appended(self, key: Value, other: Value | None, low: Value, high: Value | None, capacity: Value) -> Packed:
+        """With a step's entries whose keys are from `low` to `high`. At the capacity, some may have been lost."""
+        n = self.n
+        # A register at a time: joining their masks, and splitting them again, would cost more than the rest.
+        for keys, others in split((key, other), low.lanes):
+            kept = keys >= low if high is None else (keys >= low) & (keys <= high)
+            for address, column in ((self.keys, keys), (self.others, others)):
+                if column is not None:
+                    store_kept(Pointer.at(address) + n * key.itemsize, column, kept)
+            n = n + kept.flags().apply("ctpop")
+        return self._replace(n=minimum(n, capacity))
 
     def pad(self, zero: Value) -> None:
         """Add dead entries for a walk's last step to read."""
