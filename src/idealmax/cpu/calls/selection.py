@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
-from idealmax.core.backend import LIKELY
 from idealmax.core.numpy_types import named
 from idealmax.core.scores import Scores
 from idealmax.cpu.binding.recipe import Fit, Source
-from idealmax.cpu.calls.losses import grad_cross_entropy
 from idealmax.cpu.declared import Declared, Given, Launch
-from idealmax.cpu.kernels.heap import Heap
-from idealmax.cpu.kernels.top_k import TopK, TopKByHeap
-from idealmax.cpu.launch import Arrays, launch, never_traced
-from idealmax.cpu.results import Array, New
+from idealmax.cpu.kernels.ranking import bytes_for
+from idealmax.cpu.kernels.top_k import TopK, TopKByHeap, TopKGradient
+from idealmax.cpu.launch import Arrays, launch
+from idealmax.cpu.results import LIKE_X, Array, New
 
 MOST_PASSED = 2048
 """Up to this many entries in all of k passes over a slice, the passes are faster than a heap."""
@@ -21,18 +19,15 @@ LONGEST_PASSED = 2048
 """In a slice of up to this many bytes they are for any k: a pass costs less than an insertion."""
 
 
-def _top_k(scores: Scores, k: int, log: bool, arrays: Arrays) -> Arrays:
-    arrays |= {"values": New(Fit.COUNTED, None, k), "indices": New(Fit.COUNTED, "int64", k)}
+def _top_k(scores: Scores, k: int, log: bool) -> tuple[Array, Array]:
+    arrays: Arrays = {"values": New(Fit.COUNTED, None, k), "indices": New(Fit.COUNTED, "int64", k)}
     n, flags = scores.x.shape[scores.axes[0]], ("log",) * log
     if not k:
-        return {name: result.allocate(scores) for name, result in arrays.items()}
-    if n * named(scores.work).itemsize <= LONGEST_PASSED or n * k <= MOST_PASSED:
-        return launch(TopK, scores, arrays | {"k": np.array(k)}, *flags)
-    return launch(TopKByHeap, scores, arrays | {"k": np.array(k)}, *flags, room=Heap.bytes_for(k))
-
-
-def _top_k_of_many(scores: Scores, k: int, log: bool) -> tuple[Array, Array]:
-    arrays = _top_k(scores, k, log, {})
+        arrays = {name: result.allocate(scores) for name, result in arrays.items()}
+    elif n * named(scores.work).itemsize <= LONGEST_PASSED or n * k <= MOST_PASSED:
+        arrays = launch(TopK, scores, {"k": np.array(k)} | arrays, *flags)
+    else:
+        arrays = launch(TopKByHeap, scores, {"k": np.array(k)} | arrays, *flags, room=bytes_for(k))
     return arrays["values"], arrays["indices"]
 
 
@@ -42,26 +37,10 @@ def _top_k_of_few(k: int, log: bool) -> Launch:
     return Launch(TopK, operands, ("log",) * bool(log), one_axis=True, most=MOST_PASSED)
 
 
-top_k = Declared(_top_k_of_few, otherwise=_top_k_of_many)
+top_k = Declared(_top_k_of_few, otherwise=_top_k)
 
 
-@never_traced
-@np.errstate(all="ignore")
 def grad_top_k(scores: Scores, dy: Array, k: int, log: bool) -> Array:
-    """`−θ·p·Σ g` everywhere but at the k chosen entries of each slice, which are then written over."""
-    (axis,), scale = scores.axes, 1.0 if scores.scale is None else scores.scale
-    chosen = _top_k(scores._replace(result=scores.work), k, False, {"keys": New(Fit.COUNTED, "float64", k)})
-    keys, p = chosen["keys"], chosen["values"].astype(np.float64)
-    g = np.where(keys > -np.inf, dy.astype(np.float64) * (1 if log else p), 0)
-    total = g.sum(axis, keepdims=True)
-    # The first entry's cross-entropy has that gradient, and its loss gives 1 − p there with all its digits.
-    first, later = ((*[slice(None)] * axis, part) for part in (slice(1), slice(1, None)))
-    index = chosen["indices"][first].squeeze(axis) if k else np.array(0)
-    loss, dx = grad_cross_entropy(scores, -total.squeeze(axis), index, None, -1, 0.0, "none")
-    slope = np.where(keys > -np.inf, g - p * total, p)
-    others_share = -np.expm1(-np.expand_dims(loss, axis).astype(np.float64))
-    at_likely = others_share * total - g[later].sum(axis, keepdims=True)
-    np.copyto(slope[first], at_likely, where=p[first] > LIKELY)
-    theta = np.divide(1, scale) if scores.reciprocal else scale
-    np.put_along_axis(dx, chosen["indices"], np.where(slope == 0, 0, slope * theta), axis)
-    return dx
+    indices = _top_k(scores, max(k, 1), False)[1]
+    arrays = {"k": np.array(k), "indices": indices, "chosen_dy": dy if k else np.array(0.0), "y": LIKE_X}
+    return launch(TopKGradient, scores, arrays, *("log",) * log)["y"]

@@ -1,21 +1,24 @@
-"""A copy of the few entries of a long row that sampling's filters or `top_k` might keep."""
+"""A copy of the few entries of a long row that sampling's filters might keep."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 from idealmax.cpu.exp import Shift
 from idealmax.cpu.floats import FLOATS
 from idealmax.cpu.kernels.cut import Pool, keep_count
-from idealmax.cpu.kernels.walk import Packed, Walk, column_bytes
+from idealmax.cpu.kernels.walk import Packed, Walk, column_bytes, group_maxima, row_keys
 from idealmax.cpu.pairs import INF
 from idealmax.cpu.reducers import Add, Max, Min, pairwise
-from idealmax.cpu.simd import Pointer, Value, Variable, loop, mapped, maximum, minimum, select, split, stack, when, word
+from idealmax.cpu.simd import Pointer, Value, Variable, fma, loop, mapped, maximum, minimum, rarely, select, split, stack, when, word
 from idealmax.cpu.tiles.tile import Tile
 
 _SPARE = 4
 """The spare columns hold one in this many of the candidates."""
+_LIGHT = 2.0**-6
+"""Sums of less than this share of the weight seen so far are too small for their rounding to move a cut."""
 _MOST_PROBES = 768
 """Entries from which a row's tail is estimated. More would cost what the narrower band saves."""
 _STANDARD_ERRORS = 4.0
@@ -24,11 +27,7 @@ _STANDARD_ERRORS = 4.0
 
 def row_pool(row: Tile, shift: Shift) -> Pool:
     """A row's entries where they lie."""
-
-    def key(at: Any) -> Value:
-        key = at(shift.theta).orient(at("x"))
-        return at.padded(key, key.full(-INF))
-
+    key = partial(row_keys, shift.theta)
     return Pool(Walk.along(row), key, lambda at: at(shift).exp(key(at)), shift.exp)
 
 
@@ -62,19 +61,11 @@ class Candidates:
         return (Pointer.at(self.positions) + index * size).load(f"int{8 * size}").to("int64")
 
     def floor_for(self, k: Value) -> Value:
-        """A key that at least k entries reach, and usually few more.
-
-        The row is cut into stretches, and those by lane, to about 4k groups. The k-th highest of their maxima
-        is such a key.
-        """
-        walk, step = self.row.tile, self.row.tile.step
-        stretches = 4 * k // step + 1
-        length, pool = (walk.n // stretches + step) & -step, self.pool(stretches * step)
-        for stretch in loop(0, stretches):
-            maxima = Variable(self.zero.full(-INF).widen(step))
-            for at in walk.scan(stretch * length, minimum((stretch + 1) * length, walk.n)):
-                maxima.set(maximum(self.row.key(at), maxima.get()))
-            pool.tile.cursor(stretch * step, step).store("key", maxima.get())
+        """A key that at least k entries reach, and usually few more: from the maxima of about 4k groups."""
+        walk = self.row.tile
+        stretches = 4 * k // walk.step + 1
+        group_maxima(walk, self.row.key, stretches, Pointer.at(self.keys))
+        pool = self.pool(stretches * walk.step)
         cut = keep_count(pool, self.shift.peak, k.to("float64").widen(walk.lanes))
         found = pool.tile.fold(Add(), lambda at: (at("key") > -INF).to(self.zero.dtype))
         return select(found >= k.to(self.zero.dtype), cut.key, -INF)
@@ -96,12 +87,16 @@ class Candidates:
 
     def stash_weights(self) -> Value:
         """The whole row's weight. If the row fits, `stashed` can then give each entry's, until `collect`."""
-        fits = self.row.tile.n < self.capacity
+        fits, lanes = self.row.tile.n < self.capacity, self.zero.lanes
+        heavy = Variable(self.shift.exp(self.shift.peak) * _LIGHT)
 
         def weight(at: Any) -> Value:
             weight = self.row.weight(at)
             self._stash(select(fits, at.first, 0)).store(weight)
-            return weight
+            rounded = pairwise(Value.__add__, weight.split(lanes))
+            exact = lambda: pairwise(Value.__add__, weight.to("float64").split(lanes))  # noqa: E731
+            heavy.set(fma(rounded, _LIGHT, limit := heavy.get()))
+            return rarely((rounded > limit).any(), exact, rounded.to("float64"))
 
         return self._sum(weight)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from idealmax.cpu.floats import FLOATS
 from idealmax.cpu.pairs import INF
@@ -22,7 +22,6 @@ from idealmax.cpu.simd import (
     when,
 )
 from idealmax.cpu.theta import Theta
-from idealmax.cpu.tiles.rows import Rows
 from idealmax.cpu.tiles.tile import UNROLL
 
 ENTRY_BYTES = 16
@@ -43,10 +42,6 @@ class Heap:
 
     def __init__(self, room: Pointer, dtype: str) -> None:
         self.room, self.dtype = room, dtype
-
-    @staticmethod
-    def bytes_for(k: int) -> int:
-        return (k + 2) * ENTRY_BYTES
 
     def __getitem__(self, position: Value | int) -> Entry:
         address = self.room + position * ENTRY_BYTES
@@ -77,7 +72,7 @@ class Heap:
             self[last] = lowest
 
 
-def highest(tile: Rows, theta: Theta, k: Value, room: Pointer) -> Heap:
+def highest(tile: Any, theta: Theta, k: Value, room: Pointer) -> Heap:
     """The first k entries by rank of a row without NaN."""
     dtype, lanes = tile.zero.dtype, UNROLL * tile.lanes
     heap, keys = Heap(room, dtype), stack(lanes * tile.zero.itemsize)
@@ -104,7 +99,7 @@ def highest(tile: Rows, theta: Theta, k: Value, room: Pointer) -> Heap:
     return heap
 
 
-def _look_ahead(tile: Rows, theta: Theta, first: Value, k: Value, floor: Value) -> Value:
+def _look_ahead(tile: Any, theta: Theta, first: Value, k: Value, floor: Value) -> Value:
     """A higher floor for a row that rises from `first` on, from the entries at doubling distances."""
     search = Variable((k, floor))
     for _ in repeat(lambda: first + search.get()[0] + k <= tile.n):
@@ -113,7 +108,7 @@ def _look_ahead(tile: Rows, theta: Theta, first: Value, k: Value, floor: Value) 
     return search.get()[1]
 
 
-def _below(tile: Rows, theta: Theta, start: Value, k: Value) -> Value:
+def _below(tile: Any, theta: Theta, start: Value, k: Value) -> Value:
     """A key below k entries from `start` on. Without it, all of a rising row would pass through the heap."""
     lowest = Variable(tile.zero.full(INF))
     for at in tile.scan(start=start, stop=start + k):

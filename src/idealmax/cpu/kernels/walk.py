@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from copy import copy
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from idealmax.cpu.pairs import INF
 from idealmax.cpu.reducers import Reducer
-from idealmax.cpu.simd import Pointer, Value, Variable, loop, mapped, minimum, split, store_kept
+from idealmax.cpu.simd import Pointer, Value, Variable, loop, mapped, maximum, minimum, split, store_kept, when
 from idealmax.cpu.simd.memory import LINE
+from idealmax.cpu.theta import Theta
 from idealmax.cpu.tiles.line import LineCursor
 from idealmax.cpu.tiles.tile import UNROLL, Tile, tidily
 
@@ -43,6 +45,40 @@ class Walk:
             terms = split(step(self.cursor(first, self.step)), self.lanes)
             state.set(reducer.add(state.get(), terms))
         return mapped(lambda value: value.widen(self.lanes), reducer.across(reducer.finish(state.get())))
+
+
+def each_row(tile: Tile, values: T) -> Iterator[tuple[Tile, T]]:
+    """Loop over a tile of rows: each as a tile for scans, with its own `values` in every lane."""
+    if tile.block.variant.one_row:
+        yield tile, values
+        return
+    for number in loop(0, tile.count):
+        row = copy(tile)
+        row.views = {name: view.moved(number * view.across) for name, view in tile.views.items()}
+        yield row, mapped(lambda value, lane=number: value.lane(lane).widen(value.lanes), values)
+
+
+def put_in_row(row: Tile, name: str, scalar: Value, position: Value) -> None:
+    view = row.views[name]
+    view.at(0, position).store(view.operand.format.encode(scalar))
+
+
+def row_keys(theta: Theta, at: LineCursor) -> Value:
+    """What a row's entries rank by."""
+    key = at(theta).orient(at("x"))
+    return at.padded(key, key.full(-INF))
+
+
+def group_maxima(walk: Walk, key: Callable[[Any], Value], stretches: Value, into: Pointer) -> None:
+    """Cut a row into stretches, and those by lane into groups. At least k entries reach the k-th highest maximum."""
+    length = Variable(walk.n)
+    with when(stretches > 1):
+        length.set((walk.n // stretches + walk.step) & -walk.step)
+    for stretch in loop(0, stretches):
+        maxima = Variable(walk.zero.full(-INF).widen(walk.step))
+        for at in walk.scan(stretch * length.get(), minimum((stretch + 1) * length.get(), walk.n)):
+            maxima.set(maximum(key(at), maxima.get()))
+        (into + stretch * walk.step * walk.zero.itemsize).store(maxima.get())
 
 
 def column_bytes(capacity: Any, itemsize: int) -> Any:
