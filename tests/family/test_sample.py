@@ -8,7 +8,7 @@ from math import inf, nan
 import numpy as np
 import pytest
 import reference
-from scipy.stats import chisquare
+from filtering import check_fit, filtered, language_like
 
 import idealmax
 
@@ -20,28 +20,6 @@ FILTERS = [
     {"min_p": 0.2},
     {"top_k": 7, "top_p": 0.7, "min_p": 0.3},
 ]
-
-
-def filtered(x, top_k=None, top_p=1.0, min_p=0.0, **options):
-    p = reference.softmax(x, **options)
-    kept = np.argsort(-p, kind="stable")[:top_k]
-    kept = kept[: np.searchsorted(np.cumsum(p[kept]) / p[kept].sum(), top_p) + 1]
-    kept = kept[p[kept] >= min_p * p.max()]
-    result = np.zeros(len(x))
-    result[kept] = p[kept] / p[kept].sum()
-    return result
-
-
-def check_fit(drawn, p):
-    """A chi-squared test on bins of at least 50 expected draws, by position and by probability."""
-    counts = np.bincount(drawn, minlength=len(p))
-    assert not counts[p == 0].any()
-    for order in (np.arange(len(p)), np.argsort(p)):
-        expected = p[order] * len(drawn)
-        bins = np.unique((np.cumsum(expected) - expected / 2) // 100, return_inverse=True)[1]
-        wanted, seen = np.bincount(bins, expected), np.bincount(bins, counts[order])
-        if (wanted > 0).sum() > 1:
-            assert chisquare(seen[wanted > 0], wanted[wanted > 0]).pvalue > 1e-5
 
 
 def logits(n, spread):
@@ -108,6 +86,124 @@ def test_cuts(padding):
     assert support([1, 2, 2, *dead], temperature=0) == [1]
 
 
+def test_a_top_k_of_0_is_no_filter():
+    x = logits(900, 1.0).reshape(3, 300)
+    wanted = idealmax.sample(x, size=9, rng=0)
+    np.testing.assert_array_equal(idealmax.sample(x, size=9, top_k=0, rng=0), wanted)
+    wanted[1] = x[1].argmax()
+    np.testing.assert_array_equal(idealmax.sample(x, size=9, top_k=[0, 1, 0], rng=0), wanted)
+
+
+@pytest.mark.parametrize("temperature", [0.7, 1.5])
+def test_draws_fit_the_mask_on_a_whole_vocabulary(temperature):
+    x, options = language_like(4, 50_257), {"top_p": 0.9, "temperature": temperature}
+    drawn = idealmax.sample(x, size=20_000, rng=0, **options)
+    for row, kept in enumerate(idealmax.top_mask(x, **options)):
+        check_fit(drawn[row], np.float64(reference.softmax(x[row], temperature=temperature, where=kept)))
+
+
+def check_log_probs(x, *, top_k=None, top_p=None, min_p=None, **options):
+    filters = {"top_k": top_k, "top_p": top_p, "min_p": min_p}
+    drawn, log_prob = idealmax.sample(x, size=30, rng=0, return_log_prob=True, **filters, **options)
+    assert log_prob.dtype == options.get("dtype", x.dtype)
+    exact = reference.log_softmax(x, where=idealmax.top_mask(x, **filters, **options), **options)
+    errors = reference.ulps(log_prob, np.take_along_axis(exact, drawn, -1))
+    assert errors.max() <= reference.BOUND[log_prob.dtype.name]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("n", [7, 3000])
+def test_log_probs_are_within_the_cores_bound(n, dtype):
+    """From flat rows to nearly certain ones, whose log-probability is tiny, and with ties at the peak."""
+    rng, count = np.random.default_rng(n), 300_000 // max(n, 300)
+    x = rng.normal(size=(count, n)) * rng.uniform(0, 3, (count, 1)) + rng.uniform(-200, 200, (count, 1))
+    x[:, 3] = x.max(1) + rng.uniform(0, 8, count) ** 2
+    x[::9, 5] = x[::9, 3]
+    filters = {
+        "top_k": rng.choice([0, 0, 2, 40], count),
+        "top_p": rng.choice([1, 0.9, 0.9999], count),
+        "min_p": rng.choice([0, 0, 1e-6], count),
+    }
+    check_log_probs(x.astype(dtype), temperature=rng.uniform(0.5, 2, (count, 1)), **filters)
+
+
+def test_log_probs_of_a_crowded_nucleus():
+    check_log_probs(language_like(4, 50_257), top_p=0.95, temperature=1.3)
+
+
+@pytest.mark.parametrize(("given", "dtype"), [("bfloat16", "bfloat16"), ("float16", "float32")])
+def test_log_probs_of_half_types(given, dtype):
+    check_log_probs(language_like(2, 300).astype(given), top_p=0.9, dtype=np.dtype(dtype))
+
+
+@pytest.mark.parametrize("padding", [0, 400])
+def test_log_probs_at_the_edges(padding):
+    x = np.float32([[1, 2, 2, 0], [inf, 0, inf, -inf], [5, -inf, 1, 2]])
+    x = np.pad(x, [(0, 0), (0, padding)], constant_values=-inf)
+    drawn, log_prob = idealmax.sample(x, temperature=[0, 1, inf], return_log_prob=True)
+    assert drawn[0] == 1
+    np.testing.assert_allclose(log_prob, [0, -np.log(2), -np.log(3)], 2e-7)
+
+
+def generators(seeds):
+    return [np.random.default_rng(seed) for seed in seeds]
+
+
+@pytest.mark.parametrize("n", [10, 20_000])
+def test_a_request_draws_the_same_in_any_batch(n):
+    x, rng = language_like(40, n), np.random.default_rng(0)
+    settings = {
+        "top_k": rng.choice([0, 0, 3, 50], 40),
+        "top_p": rng.choice([1, 0.5, 0.95], 40),
+        "min_p": rng.choice([0, 0, 0.01], 40),
+        "temperature": rng.choice([0, 0.7, 1.5], 40),
+    }
+
+    def draw(rows):
+        options = {name: values[rows] for name, values in settings.items()}
+        return np.stack(idealmax.sample(x[rows], size=3, rng=generators(rows), return_log_prob=True, **options))
+
+    together = draw(np.arange(40))
+    for rows in ([7], [39, 0, 7], rng.permutation(40)):
+        np.testing.assert_array_equal(draw(np.array(rows)), together[:, rows])
+
+
+def test_each_generator_acts_as_on_its_slice_alone():
+    x = logits(2 * 9 * 3, 1.0).reshape(2, 9, 3)
+    alone = [[idealmax.sample(x[i, :, j], size=5, rng=3 * i + j) for j in range(3)] for i in range(2)]
+    for rng in (generators(range(6)), [generators(range(3)), generators(range(3, 6))]):
+        np.testing.assert_array_equal(idealmax.sample(x, 1, size=5, rng=rng), alone)
+
+
+def test_a_list_of_integers_is_one_seed():
+    x = logits(20, 1.0).reshape(2, 10)
+    drawn = idealmax.sample(x, size=9, rng=[1, 2])
+    np.testing.assert_array_equal(drawn, idealmax.sample(x, size=9, rng=np.random.default_rng([1, 2])))
+
+
+@pytest.mark.parametrize(
+    ("others", "error", "message"),
+    [([], ValueError, "rng has 1 generators, but takes one per slice: 2"), ([None], TypeError, "holds a NoneType")],
+)
+def test_wrong_generators_are_named_before_any_moves_on(others, error, message):
+    first = np.random.default_rng(0)
+    with pytest.raises(error, match=message):
+        idealmax.sample(np.zeros((2, 3)), rng=[first, *others])
+    assert first.random() == np.random.default_rng(0).random()
+
+
+@pytest.mark.parametrize("shape", [(300,), (5, 300), (5, 9)])
+@pytest.mark.parametrize("filters", [{}, {"top_k": 7, "top_p": 0.7, "min_p": 0.1, "temperature": 0.7}], ids=str)
+def test_the_binding_draws_as_the_checked_call_does(shape, filters):
+    x = logits(np.prod(shape), 2.0).reshape(shape)
+    first, second = generators([0, 0])
+    for _ in range(5):
+        bound = idealmax.sample(x, rng=first, return_log_prob=True, **filters)
+        checked = idealmax.sample(x, size=1, rng=second, return_log_prob=True, **filters)
+        for got, wanted in zip(bound, checked, strict=True):
+            np.testing.assert_array_equal(got, wanted[..., 0], strict=True)
+
+
 def test_shapes_and_seeds():
     x = logits(24, 1.0).reshape(2, 3, 4)
     assert isinstance(idealmax.sample(x[0, 0]), np.int64)
@@ -138,6 +234,8 @@ def test_a_hopeless_slice_is_named(filler):
     x[1, :, 2] = filler
     with pytest.raises(ValueError, match=r"x\[1, :, 2\]"):
         idealmax.sample(x, 1)
+    with pytest.raises(ValueError, match=r"x\[2, :\]"):
+        idealmax.sample(x[1].T.copy(), return_log_prob=True)
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
