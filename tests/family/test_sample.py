@@ -161,7 +161,9 @@ def test_a_request_draws_the_same_in_any_batch(n):
 
     def draw(rows):
         options = {name: values[rows] for name, values in settings.items()}
-        return np.stack(idealmax.sample(x[rows], size=3, rng=generators(rows), return_log_prob=True, **options))
+        return np.stack(
+            idealmax.sample(x[rows], size=3, rng=generators(rows), return_log_prob=True, **options)
+        )
 
     together = draw(np.arange(40))
     for rows in ([7], [39, 0, 7], rng.permutation(40)):
@@ -183,7 +185,10 @@ def test_a_list_of_integers_is_one_seed():
 
 @pytest.mark.parametrize(
     ("others", "error", "message"),
-    [([], ValueError, "rng has 1 generators, but takes one per slice: 2"), ([None], TypeError, "holds a NoneType")],
+    [
+        ([], ValueError, "rng has 1 generators, but takes one per slice: 2"),
+        ([None], TypeError, "holds a NoneType"),
+    ],
 )
 def test_wrong_generators_are_named_before_any_moves_on(others, error, message):
     first = np.random.default_rng(0)
@@ -193,7 +198,9 @@ def test_wrong_generators_are_named_before_any_moves_on(others, error, message):
 
 
 @pytest.mark.parametrize("shape", [(300,), (5, 300), (5, 9)])
-@pytest.mark.parametrize("filters", [{}, {"top_k": 7, "top_p": 0.7, "min_p": 0.1, "temperature": 0.7}], ids=str)
+@pytest.mark.parametrize(
+    "filters", [{}, {"top_k": 7, "top_p": 0.7, "min_p": 0.1, "temperature": 0.7}], ids=str
+)
 def test_the_binding_draws_as_the_checked_call_does(shape, filters):
     x = logits(np.prod(shape), 2.0).reshape(shape)
     first, second = generators([0, 0])

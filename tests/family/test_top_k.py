@@ -9,7 +9,9 @@ from idealmax.ops.top_k import TOP_K
 
 
 def rows(n, dtype):
-    """Random; tied at a few levels, signed zeros among them; all tied; rising; with few live; with infinities."""
+    """Random; tied at a few levels, signed zeros among them; all tied; rising; with few live; with
+    infinities.
+    """
     x = np.random.default_rng(n).standard_normal(n)
     kinds = [x, x.round(), 0 * x, np.sort(x), np.where(x > 2, x, -np.inf), np.where(x > 1, np.inf, x)]
     return np.array([*kinds, -np.sort(x), x - np.inf], dtype)
@@ -22,7 +24,10 @@ def test_the_order_is_a_stable_sorts(n, dtype):
     x = rows(n, dtype)
     order, p = np.argsort(-x, kind="stable"), idealmax.softmax(x)
     for k in (k for k in (1, 2, 3, 10, 11, 20, 21, 42, 43, 129, 384, 385, 512, 768, 769) if k <= n):
-        for values, indices in (idealmax.top_k(x, k), TOP_K.formula(NUMPY.unwrap(x, -1, [None] * 5), k, False)):
+        for values, indices in (
+            idealmax.top_k(x, k),
+            TOP_K.formula(NUMPY.unwrap(x, -1, [None] * 5), k, False),
+        ):
             np.testing.assert_array_equal(indices, order[:, :k], f"k = {k}")
             np.testing.assert_allclose(values, np.take_along_axis(p, indices, -1), 1e-6)
 
@@ -35,7 +40,9 @@ def test_each_row_of_a_tile_has_its_own_theta_and_nans(n):
     wanted = np.argsort(-x * theta[:, None], kind="stable")[:, :5]
     wanted[4] = np.arange(5)
     np.testing.assert_array_equal(indices, wanted)
-    np.testing.assert_allclose(values, np.take_along_axis(idealmax.log_softmax(x, theta=theta), wanted, -1), 1e-6)
+    np.testing.assert_allclose(
+        values, np.take_along_axis(idealmax.log_softmax(x, theta=theta), wanted, -1), 1e-6
+    )
 
 
 @pytest.mark.parametrize(("n", "axis"), [(9, 1), (200, 0), (200, 1), (700, 0)])

@@ -32,7 +32,7 @@ def path(request, monkeypatch):
 
 
 def rows(n):
-    """Like a model's; coarse as bfloat16 is; flat; all tied; rising; mostly dead; and with a huge mask value."""
+    """Like a model's; coarse as bfloat16 is; flat; all tied; rising; mostly dead; mostly -1e9."""
     x, rng = language_like(2, n), np.random.default_rng(0)
     noise, hidden = rng.standard_normal(n), np.arange(n) % 11 > 1
     others = [(2 * x[0]).round() / 2, 0.01 * noise, 0 * noise, np.sort(noise)]

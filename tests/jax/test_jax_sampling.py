@@ -24,7 +24,9 @@ def path(request):
 
 def test_jitted_draws_fit(path):
     def step(x, key):
-        return idealmax.sample(x, size=5000, rng=key, return_log_prob=True, **FILTERS), idealmax.top_mask(x, **FILTERS)
+        return idealmax.sample(x, size=5000, rng=key, return_log_prob=True, **FILTERS), idealmax.top_mask(
+            x, **FILTERS
+        )
 
     (drawn, log_prob), mask = jax.jit(step)(X, jax.random.key(0))
     for row, x in enumerate(X):
@@ -39,7 +41,9 @@ def test_a_key_draws_the_same_under_every_transformation(quick_compiler):
     alone = np.stack([draw(row, key) for row, key in zip(x, keys, strict=True)])
     assert len(np.unique(alone)) > 9
     np.testing.assert_array_equal(jax.vmap(draw)(x, keys), alone)
-    np.testing.assert_array_equal(jax.lax.scan(lambda _, pair: (None, draw(*pair)), None, (x, keys))[1], alone)
+    np.testing.assert_array_equal(
+        jax.lax.scan(lambda _, pair: (None, draw(*pair)), None, (x, keys))[1], alone
+    )
     np.testing.assert_array_equal(draw(x, keys), alone)
     np.testing.assert_array_equal(jax.jit(partial(draw, x[0], jax.random.key_data(keys[0])))(), alone[0])
 
@@ -61,7 +65,9 @@ def test_numpys_generators_give_numpys_draws(path):
 
 def test_a_bad_slice_or_setting_under_jit_draws_minus_one(path, quick_compiler):
     x = jnp.array([[0, jnp.nan], [-jnp.inf, -jnp.inf], [0, 1], [0, 1]])
-    draw = jax.jit(lambda x, top_p: idealmax.sample(x, top_p=top_p, rng=jax.random.key(0), return_log_prob=True))
+    draw = jax.jit(
+        lambda x, top_p: idealmax.sample(x, top_p=top_p, rng=jax.random.key(0), return_log_prob=True)
+    )
     drawn, log_prob = draw(x, jnp.array([1, 1, 7, 0.5]))
     assert drawn.tolist() == [-1, -1, -1, 1]
     np.testing.assert_array_equal(log_prob, [np.nan, np.nan, np.nan, 0])

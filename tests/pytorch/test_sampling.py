@@ -17,7 +17,9 @@ def generators(*seeds):
 
 def test_a_generator_per_slice():
     options = {"size": 9, "temperature": 3.0}
-    alone = [idealmax.sample(x, rng=g, **options).tolist() for x, g in zip(X, generators(4, 5, 6), strict=True)]
+    alone = [
+        idealmax.sample(x, rng=g, **options).tolist() for x, g in zip(X, generators(4, 5, 6), strict=True)
+    ]
     assert idealmax.sample(X, rng=generators(4, 5, 6), **options).tolist() == alone
     mixed = idealmax.sample(X.numpy(), rng=[*generators(4, 5), np.random.default_rng(0)], **options)
     assert mixed.tolist() == [*alone[:2], idealmax.sample(X[2].numpy(), rng=0, **options).tolist()]
@@ -31,7 +33,11 @@ def step(x):
 
 @pytest.mark.parametrize(
     "transform",
-    [lambda f: f, lambda f: torch.compile(f, backend="eager", fullgraph=True), lambda f: torch.vmap(f, randomness="different")],
+    [
+        lambda f: f,
+        lambda f: torch.compile(f, backend="eager", fullgraph=True),
+        lambda f: torch.vmap(f, randomness="different"),
+    ],
     ids=["eager", "compile", "vmap"],
 )
 def test_the_mask_gives_the_log_prob_a_gradient(transform):

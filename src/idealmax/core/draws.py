@@ -44,7 +44,9 @@ if hasattr(os, "register_at_fork"):
 
 def _is_generator(value: Any) -> bool:
     torch = sys.modules.get("torch")
-    return isinstance(value, np.random.Generator) or (torch is not None and isinstance(value, torch.Generator))
+    return isinstance(value, np.random.Generator) or (
+        torch is not None and isinstance(value, torch.Generator)
+    )
 
 
 def generators_in(rng: Any, slices: Shape) -> list[Any] | None:

@@ -1,7 +1,8 @@
-"""The formula of a draw: the lowest index at which the running sum of the weights exceeds u times their total.
+"""The formula of a draw: the lowest index at which the running sum of the weights exceeds u times their
+total.
 
-The weights are first rounded to a grid on which their running sum is exact, in whatever order a library adds. So
-an entry of weight 0 is never drawn, and a rare one keeps its share beside a likely one.
+The weights are first rounded to a grid on which their running sum is exact, in whatever order a library adds.
+So an entry of weight 0 is never drawn, and a rare one keeps its share beside a likely one.
 """
 
 from __future__ import annotations
@@ -59,7 +60,8 @@ def _in_words(space: Space, weights: Array, uniforms: Array) -> tuple[Number, Nu
     running = xp.cumulative_sum(high + space.cast(running_low < low, "int32"), axis=-1, dtype=low.dtype)
     is_words = xp.isdtype(uniforms.dtype, "integral")
     u = (uniforms[..., ::2], uniforms[..., 1::2]) if is_words else _words(space, space.cast(uniforms) * unit)
-    # u times the total is u times the unit, which is u's own words, and a correction so small that float32 will do.
+    # u times the total is u times the unit, which is u's own words, and a correction so small that float32
+    # will do.
     excess = _fraction(space, (running[..., -1:] - unit, running_low[..., -1:]))
     more_high, more_low = _words(space, _fraction(space, u) / unit * excess)
     goal_low = u[1] + more_low

@@ -37,8 +37,8 @@ def top_mask(
 ) -> Array:
     """Booleans of x's shape: True where an entry is live and the filters of `sample` keep it.
 
-    As `where`, it gives any function the filtered distribution. Temperature 0 keeps only the lowest index of the
-    maximum. A slice that is NaN or wholly dead is all False. `dtype` only widens the arithmetic.
+    As `where`, it gives any function the filtered distribution. Temperature 0 keeps only the lowest index of
+    the maximum. A slice that is NaN or wholly dead is all False. `dtype` only widens the arithmetic.
 
     >>> top_mask([1.0, 3.0, 2.9, -1.0], top_p=0.9)
     array([False,  True,  True, False])
@@ -137,7 +137,10 @@ class Filtered:
         if top_k is not None:
             wanted = (self.positions < rows.column(top_k)) | (rows.column(top_k) == 0)
         if top_p is not None:
-            share, terms = rows.real_column(top_p), xp.where(wanted, weights(ranked, self.peak, rows.theta), 0.0)
+            share, terms = (
+                rows.real_column(top_p),
+                xp.where(wanted, weights(ranked, self.peak, rows.theta), 0.0),
+            )
             running = xp.cumulative_sum(terms, axis=-1)
             slack = TOP_P_SLACK.get(rows.scores.work, TOP_P_SLACK["float64"])
             wanted = wanted & ((running - (1 - slack) * terms < share * running[..., -1:]) | (share == 1))

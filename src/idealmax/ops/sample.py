@@ -55,10 +55,10 @@ def sample(
         top_k: Keep this many of the most probable entries. 0 keeps all.
         top_p: Keep the fewest entries whose probability reaches this, and at least one.
         min_p: Keep the entries that have at least this share of the largest probability.
-        rng: Whatever `numpy.random.default_rng` takes, so a list of integers is one seed. Or a list of NumPy's or
-            PyTorch's generators, one per slice; one `torch.Generator` for a tensor; a key for a JAX array.
-        return_log_prob: Return the pair `(indices, log_prob)`, with each draw's log-probability under the
-            filtered, renormalised distribution. It has the type `dtype`, and carries no gradient.
+        rng: Whatever `numpy.random.default_rng` takes, so a list of integers is one seed. Or a list of
+        NumPy's or     PyTorch's generators, one per slice; one `torch.Generator` for a tensor; a key for a
+        JAX array. return_log_prob: Return the pair `(indices, log_prob)`, with each draw's log-probability
+        under the     filtered, renormalised distribution. It has the type `dtype`, and carries no gradient.
 
     >>> sample([1.0, 3.0, 2.9, -1.0], size=8, top_k=2, rng=0)
     array([2, 1, 1, 1, 2, 2, 2, 2])
@@ -68,9 +68,11 @@ def sample(
 
 
 class Sample(Op):
-    """The draw for a uniform u is the lowest index at which the running sum of kept `p` exceeds u·their total.
+    """The draw for a uniform u is the lowest index at which the running sum of kept `p` exceeds u·their
+    total.
 
-    Formula and kernels always give a last axis of draws, with `NO_DRAW` for a slice that is NaN or wholly dead.
+    Formula and kernels always give a last axis of draws, with `NO_DRAW` for a slice that is NaN or wholly
+    dead.
     """
 
     name, one_axis, random, detached = "sample", True, True, True
@@ -87,7 +89,11 @@ class Sample(Op):
         filters, slices = checked_filters(call, top_k, top_p, min_p), call.slices
         if (generators := generators_in(rng, slices)) is not None:
             rng = partial(uniforms_from, generators)
-        return size, *filters, call.library.uniforms(rng, (*slices, 1 if size is None else size), call.scores.x)
+        return (
+            size,
+            *filters,
+            call.library.uniforms(rng, (*slices, 1 if size is None else size), call.scores.x),
+        )
 
     def run(self, library: Library, scores: Scores, *own: Any) -> Any:
         results = library.compute(self, scores, *own)

@@ -29,7 +29,9 @@ def words(rng: Any, shape: Shape) -> Array:
         return as_words(NUMPY.uniforms(rng, shape, None))
     keys = rng if _is_typed(rng) else jax.random.wrap_key_data(rng)
     if keys.shape not in ((), shape[:-1]):
-        raise ValueError(f"rng has keys of shape {keys.shape}, but takes one, or one per slice: shape {shape[:-1]}")
+        raise ValueError(
+            f"rng has keys of shape {keys.shape}, but takes one, or one per slice: shape {shape[:-1]}"
+        )
     return _words(keys, shape)
 
 

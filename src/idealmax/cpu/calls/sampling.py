@@ -34,7 +34,7 @@ _WORKING_TYPES = {np.dtype(name): name for name in ("float32", "float64")}
 
 
 @lru_cache(maxsize=64)
-def _scratch(kernel: type[Filtering], n: int, work: str, filtered: bool) -> tuple[int, Any, Array, Array | None]:
+def _scratch(kernel: Any, n: int, work: str, filtered: bool) -> tuple[int, Any, Array, Array | None]:
     """A thread's bytes of room, the flags, the bytes of the draws' table, and the candidates' capacity."""
     table, itemsize = 0 if kernel is TopMask else table_bytes(n), named(work).itemsize
     if not (filtered and kernel.longest_panel < n < 2**31):
@@ -80,7 +80,9 @@ def _sample(with_log_prob: bool, scores: Scores, size: int | None, *own: Any) ->
         arrays["log_prob"] = New(Fit.COUNTED, scores.result, draws)
     arrays = _launch(Sample if draws <= FEW_DRAWS else ManyDraws, scores, own[:3], arrays)
     if moves:
-        arrays = {name: _moved(arrays[name], axis, -1).copy() for name in arrays.keys() & {"drawn", "log_prob"}}
+        arrays = {
+            name: _moved(arrays[name], axis, -1).copy() for name in arrays.keys() & {"drawn", "log_prob"}
+        }
     return (arrays["drawn"], arrays["log_prob"]) if with_log_prob else arrays["drawn"]
 
 
@@ -116,9 +118,13 @@ def _binding(with_log_prob: bool, unwrap: Unwrap) -> Callable[..., Any]:
             and (min_p is None or (type(min_p) is float and _LOWEST <= min_p <= 1))
         ):
             return None
-        room, flags, table, capacity = _scratch(Sample, x.shape[-1], work, not top_k is top_p is min_p is None)
+        room, flags, table, capacity = _scratch(
+            Sample, x.shape[-1], work, not top_k is top_p is min_p is None
+        )
         uniforms = rng.random(x.shape[:-1])
-        results = compiled(x, -1, room, bool(flags), temperature, top_k, top_p, min_p, table, capacity, uniforms, one)
+        results = compiled(
+            x, -1, room, bool(flags), temperature, top_k, top_p, min_p, table, capacity, uniforms, one
+        )
         drawn = results[0] if with_log_prob else results
         # The checks in Python name a slice that has no draw.
         return None if (drawn if x.ndim == 1 else drawn.item(drawn.argmin())) == NO_DRAW else results
@@ -137,7 +143,10 @@ def _compiled_binding(with_log_prob: bool) -> Callable[..., Any]:
                 steps[name] = Step(source, Fit.CHECKED_SLICES, place), dtype
         for name, dtype in (("drawn", named("int64")), ("log_prob", x.dtype))[: 1 + with_log_prob]:
             steps[name] = Step(Source.NEW, Fit.SLICES, runtime.address(dtype)), dtype
-        types, dtypes = ("scale" in steps, x.dtype.name, x.dtype.name), tuple((n, d) for n, (_, d) in steps.items())
+        types, dtypes = (
+            ("scale" in steps, x.dtype.name, x.dtype.name),
+            tuple((n, d) for n, (_, d) in steps.items()),
+        )
         signature = signature_for(Sample, ("long",) * long, types, dtypes, False)
         signature.teach(head, key, [step for step, _ in steps.values()], 1 + with_log_prob, room=2)
 

@@ -12,7 +12,23 @@ from idealmax.cpu.kernels.cut import Pool, keep_count
 from idealmax.cpu.kernels.walk import Packed, Walk, column_bytes, group_maxima, row_keys
 from idealmax.cpu.pairs import INF
 from idealmax.cpu.reducers import Add, Max, Min, pairwise
-from idealmax.cpu.simd import Pointer, Value, Variable, fma, loop, mapped, maximum, minimum, rarely, select, split, stack, when, word
+from idealmax.cpu.simd import (
+    Pointer,
+    Value,
+    Variable,
+    either,
+    fma,
+    loop,
+    mapped,
+    maximum,
+    minimum,
+    rarely,
+    select,
+    split,
+    stack,
+    when,
+    word,
+)
 from idealmax.cpu.tiles.tile import Tile
 
 _SPARE = 4
@@ -127,15 +143,16 @@ class Candidates:
     def estimate(self, tail: Value, floor: Value) -> Band:
         """Where the entries that rank last come to weigh `tail` times the peak, judging by a few of them.
 
-        This is the first step of Floyd and Rivest's selection. The first probes are also the pivots, one in each
-        lane, and the weight up to each pivot is estimated from all probes.
+        This is the first step of Floyd and Rivest's selection. The first probes are also the pivots, one in
+        each lane, and the weight up to each pivot is estimated from all probes.
         """
         walk, size, dtype = self.row.tile, self.zero.itemsize, self.zero.dtype
         count = minimum((walk.n // 32 + walk.step) & -walk.step, _MOST_PROBES)
         keys, weights = stack(_MOST_PROBES * size), stack(_MOST_PROBES * size)
         unit = 1 / self.shift.exp(self.shift.peak).lane(0)
         for probe in loop(0, count):
-            # Multiples of the golden ratio spread evenly over the row, however few, and match no period in it.
+            # Multiples of the golden ratio spread evenly over the row, however few, and match no period in
+            # it.
             at = walk.cursor((((probe + 1) * 0x9E3779B9) & 0xFFFFFFFF) * walk.n >> 32, 1)
             (keys + probe * size).store(at(_scalars(self.shift.theta)).orient(at("x")))
         for first in loop(0, count, walk.step):
@@ -145,8 +162,8 @@ class Candidates:
         sums = Variable((pivots.full(0), pivots.full(0)))
         for probe in loop(0, count):
             below, weight = (keys + probe * size).load(dtype) <= pivots, (weights + probe * size).load(dtype)
-            terms = zip(sums.get(), (weight, weight * weight), strict=True)
-            sums.set(tuple(select(below, total + term, total) for total, term in terms))
+            total, squares = sums.get()
+            sums.set(either(below, (total + weight, squares + weight * weight), (total, squares)))
         (total, squares), probes = sums.get(), count.to(dtype)
         error = _STANDARD_ERRORS * maximum(squares - total * total / probes, 0).apply("sqrt")
         wanted = tail.lane(0).to(dtype) * (probes / walk.n.to(dtype))
@@ -163,7 +180,9 @@ class Candidates:
             key, weight = row.key(at), row.weight(at)
             packed.set(packed.get().appended(key, None, low, band.high, self.capacity))
             # None of these outweighs an entry at the cut, so a few may be added in the working type.
-            return pairwise(Value.__add__, [select(k >= low, 0, w) for k, w in split((key, weight), low.lanes)])
+            return pairwise(
+                Value.__add__, [select(k >= low, 0, w) for k, w in split((key, weight), low.lanes)]
+            )
 
         weight = self._sum(below)
         return self.row.of(self._weighed(packed.get())), weight

@@ -7,10 +7,22 @@ from typing import Any, NamedTuple
 
 from idealmax.core.draws import TOP_P_SLACK
 from idealmax.cpu.floats import FLOATS
-from idealmax.cpu.kernels.walk import Packed
+from idealmax.cpu.kernels.walk import Packed, next_above
 from idealmax.cpu.pairs import INF
 from idealmax.cpu.reducers import Add, Max, Min, PositiveSum, Together
-from idealmax.cpu.simd import Value, Variable, either, loop, maximum, minimum, rarely, repeat, select, when, word
+from idealmax.cpu.simd import (
+    Value,
+    Variable,
+    either,
+    loop,
+    maximum,
+    minimum,
+    rarely,
+    repeat,
+    select,
+    when,
+    word,
+)
 from idealmax.cpu.tiles.tile import UNROLL
 
 Column = Callable[[Any], Value]
@@ -41,7 +53,9 @@ class Pool(NamedTuple):
     def of(self, packed: Packed) -> Pool:
         """Another copy of the same row's entries."""
         tile = packed.walk(self.tile.zero)
-        return self._replace(tile=tile, key=lambda at: at("key"), weight=lambda at: at("other"), packed=packed)
+        return self._replace(
+            tile=tile, key=lambda at: at("key"), weight=lambda at: at("other"), packed=packed
+        )
 
 
 class Cut(NamedTuple):
@@ -83,7 +97,9 @@ def keep_weight(pool: Pool, peak: Value, goal: Value) -> Cut:
 
 def keep_heavy(pool: Pool, peak: Value, share: Value) -> Cut:
     """The entries with at least that `share` of the peak's weight."""
-    least = maximum((share * pool.exp(peak).to("float64")).to(peak.dtype), 2.0 ** (1 - FLOATS[peak.dtype].bias))
+    least = maximum(
+        (share * pool.exp(peak).to("float64")).to(peak.dtype), 2.0 ** (1 - FLOATS[peak.dtype].bias)
+    )
     lowest = pool.tile.fold(Min(), lambda at: select(pool.weight(at) >= at(least), pool.key(at), INF))
     return Cut.at(minimum(lowest, peak))
 
@@ -116,7 +132,8 @@ def _bisect(pool: Pool, weighted: bool, goal: Value, peak: Value) -> tuple[Value
         key = pool.key(at)
         return select(key > -INF, key, INF), key
 
-    bracket = Variable(_Bracket(*pool.tile.fold(Together(Min(), Max()), ends), goal.full(0)))
+    lowest, highest = pool.tile.fold(Together(Min(), Max()), ends)
+    bracket = Variable(_Bracket(lowest, highest, goal.full(0)))
     # The entries that are still searched, and the weight of those that repacking has dropped from above them.
     searched, passes = Variable((pool.packed, goal.full(0))), Variable(word(0))
 
@@ -150,7 +167,9 @@ def _split(pool: Pool, weighted: bool, pivot: Value) -> tuple[Value, Value, Valu
         over, weight = key > at(pivot), pool.weight(at) if weighted else key.full(1)
         return select(over, weight, 0), select(over, key, INF), select(over, -INF, key)
 
-    total, next_up, next_down = pool.tile.fold(Together(_WEIGHTS if weighted else _COUNTS, Min(), Max()), step)
+    total, next_up, next_down = pool.tile.fold(
+        Together(_WEIGHTS if weighted else _COUNTS, Min(), Max()), step
+    )
     return total.wide(), next_up, next_down
 
 
@@ -184,11 +203,16 @@ def keeps_in_lanes(pool: Pool, cut: Cut, value: Column) -> None:
 
 def keeps_in_row(pool: Pool, cut: Cut) -> Column:
     """For a walk: which of a cursor's entries the cut keeps."""
-    splits_ties, end = cut.quota.lane(0) < INF, _ties_end(pool, cut)
+    end = select(cut.quota.lane(0) < INF, _ties_end(pool, cut), 2**62)
+    before, after = (
+        cut.key.lane(0),
+        next_above(cut.key.lane(0)),
+    )  # the lowest key kept on each side of the end
 
     def keeps(at: Any) -> Value:
-        key, edge = pool.key(at), at(cut.key)
-        return rarely(splits_ties, lambda: select((key == edge) & ~at.before(end), -INF, key), key) >= edge
+        straddles = (at.first < end) & (end < at.first + at.lanes)
+        lowest = select(at.first < end, before, after).widen(at.lanes)
+        return pool.key(at) >= rarely(straddles, lambda: select(at.before(end), before, after), lowest)
 
     return keeps
 

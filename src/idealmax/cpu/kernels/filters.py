@@ -34,30 +34,28 @@ ESTIMATED = 2048
 CROWDED = 1 / 12
 """Where more than this share of a row is in the nucleus, copying it costs more than drawing from the row."""
 
-_PEAK = Together(Max(), NanFlag())
-
 
 class Filters(NamedTuple):
     """Each slice's settings as float64s, or None for one that the call does not have."""
 
-    count: Value | None
-    share: Value | None
-    least: Value | None
+    top_k: Value | None
+    top_p: Value | None
+    min_p: Value | None
     greedy: Value | None
     """Whether θ is infinite, so that only the first peak is kept."""
     n: Value
 
     @property
-    def by_count(self) -> Value:
-        return self._never if self.count is None else (self.count > 0) & (self.count < self.n)
+    def by_top_k(self) -> Value:
+        return self._never if self.top_k is None else (self.top_k > 0) & (self.top_k < self.n)
 
     @property
-    def by_share(self) -> Value:
-        return self._never if self.share is None else self.share < 1
+    def by_top_p(self) -> Value:
+        return self._never if self.top_p is None else self.top_p < 1
 
     @property
-    def by_least(self) -> Value:
-        return self._never if self.least is None else self.least > 0
+    def by_min_p(self) -> Value:
+        return self._never if self.min_p is None else self.min_p > 0
 
     @property
     def is_greedy(self) -> Value:
@@ -70,29 +68,31 @@ class Filters(NamedTuple):
     def cut(self, pool: Pool, peak: Value, total: Value | None = None) -> Cut:
         """Apply them in turn. The pool may lack entries that they drop, if a positive `total` weighs all."""
         cut = Variable(keep_all(pool.tile.zero))
-        if self.count is not None:
-            with when(self.by_count.any()):
-                cut.set(either(self.by_count, keep_count(pool, peak, self.count), cut.get()))
-        if self.share is not None:
-            with when(self.by_share.any()):
+        if self.top_k is not None:
+            with when(self.by_top_k.any()):
+                cut.set(either(self.by_top_k, keep_count(pool, peak, self.top_k), cut.get()))
+        if self.top_p is not None:
+            with when(self.by_top_p.any()):
                 whole = Variable(self.n.full(0) if total is None else total)
                 with when((whole.get() == 0).any()):
                     whole.set(kept_weight(pool, cut.get()))
-                nucleus = keep_weight(pool, peak, self.share * whole.get())
-                cut.set(either(self.by_share, nucleus.tighter(cut.get()), cut.get()))
-        if self.least is not None:
-            with when(self.by_least.any()):
-                cut.set(either(self.by_least, keep_heavy(pool, peak, self.least).tighter(cut.get()), cut.get()))
+                nucleus = keep_weight(pool, peak, self.top_p * whole.get())
+                cut.set(either(self.by_top_p, nucleus.tighter(cut.get()), cut.get()))
+        if self.min_p is not None:
+            with when(self.by_min_p.any()):
+                cut.set(
+                    either(self.by_min_p, keep_heavy(pool, peak, self.min_p).tighter(cut.get()), cut.get())
+                )
         return either(self.is_greedy, Cut(peak, self.n.full(1)), cut.get())
 
 
 class Filtered(NamedTuple):
-    """A row and its cut. If `count` is positive, that many `candidates` hold all that it keeps."""
+    """A row and its cut. If `copied` is positive, that many `candidates` hold all that it keeps."""
 
     row: Pool
     cut: Cut | None
     candidates: Candidates | None = None
-    count: Value | None = None
+    copied: Value | None = None
 
 
 class Filtering(Kernel):
@@ -108,6 +108,9 @@ class Filtering(Kernel):
     longest_panel = SHORT
     spare_panel = True
     one_row = True
+    splits = (
+        False  # only the peak's pass could be shared, and the others would then read another core's cache
+    )
 
     def reduce(self, tile: Tile, theta: Theta) -> tuple[Value, Value]:
         """The peak, and a flag for NaN."""
@@ -116,10 +119,7 @@ class Filtering(Kernel):
             x = at(theta).orient(at("x"))
             return x, NanFlag.term(x)
 
-        return tile.fold(_PEAK, step)
-
-    def merge(self, theta: Theta, earlier: Any, later: Any) -> Any:
-        return _PEAK.merge(earlier, later)
+        return tile.fold(Together(Max(), NanFlag()), step)
 
     def prepare(self, theta: Theta, state: tuple[Value, Value]) -> tuple[Shift, Value]:
         """The shift, and whether a slice has a live entry and no NaN."""
@@ -127,11 +127,11 @@ class Filtering(Kernel):
         return self.shift(theta, peak), (nan_flag == 0) & (peak > -INF)
 
     def _filters(self, tile: Tile, theta: Theta) -> Filters:
-        count, share, least = (
+        top_k, top_p, min_p = (
             tile.take(name, "float64") if self.has(name) else None for name in ("top_k", "top_p", "min_p")
         )
         greedy = None if theta.odd is None else theta.odd.infinite > 0
-        return Filters(count, share, least, greedy, tile.n.to("float64").widen(tile.lanes))
+        return Filters(top_k, top_p, min_p, greedy, tile.n.to("float64").widen(tile.lanes))
 
     def filter_lanes(self, tile: Tile, shift: Shift) -> tuple[Pool, Cut]:
         tile.each(lambda at: at.store("spare", exponentials(at, shift)))
@@ -141,8 +141,13 @@ class Filtering(Kernel):
     def filter_row(self, tile: Tile, shift: Shift) -> Filtered:
         filters, row = self._filters(tile, shift.theta), row_pool(tile, shift)
         if not self.has("capacity"):
-            return Filtered(row, filters.cut(row, shift.peak) if any(f is not None for f in filters[:4]) else None)
-        search = _Search(Candidates(row, shift, tile.block.room + self.scalars["table_bytes"], self.scalars["capacity"]), filters)
+            return Filtered(
+                row, filters.cut(row, shift.peak) if any(f is not None for f in filters[:4]) else None
+            )
+        search = _Search(
+            Candidates(row, shift, tile.block.room + self.scalars["table_bytes"], self.scalars["capacity"]),
+            filters,
+        )
         search.run()
         if self.has("long"):
             with when(search.count.get() == search.candidates.capacity):
@@ -172,10 +177,10 @@ class _Search:
     def run(self) -> None:
         filters = self.filters
         self._set_floor()
-        if filters.share is not None:
-            with when((filters.by_share & ~filters.by_count & ~filters.is_greedy).lane(0)):
-                self._look_for_nucleus(filters.share)
-        filtered = filters.by_count | filters.by_share | filters.by_least | filters.is_greedy
+        if filters.top_p is not None:
+            with when((filters.by_top_p & ~filters.by_top_k & ~filters.is_greedy).lane(0)):
+                self._look_for_nucleus(filters.top_p)
+        filtered = filters.by_top_k | filters.by_top_p | filters.by_min_p | filters.is_greedy
         with when(filtered.lane(0) & ~self.crowded.get()):
             self._collect()
             with when(self.count.get() < self.candidates.capacity):
@@ -188,14 +193,14 @@ class _Search:
     def _set_floor(self) -> None:
         filters, shift = self.filters, self.shift
         self._raise_floor(select(filters.is_greedy, shift.peak, -INF))
-        if filters.count is not None:
-            with when((filters.by_count & ~filters.is_greedy).lane(0)):
-                k = filters.count.lane(0).to("int64")
+        if filters.top_k is not None:
+            with when((filters.by_top_k & ~filters.is_greedy).lane(0)):
+                k = filters.top_k.lane(0).to("int64")
                 with when(16 * k < self.candidates.capacity):
                     self._raise_floor(self.candidates.floor_for(k))
-        if filters.least is not None:  # but top_p must first weigh all that top_k keeps
-            both = filters.by_count & filters.by_share
-            self._raise_floor(select(both, -INF, _key_with_less(shift, filters.least.to(shift.peak.dtype))))
+        if filters.min_p is not None:  # but top_p must first weigh all that top_k keeps
+            both = filters.by_top_k & filters.by_top_p
+            self._raise_floor(select(both, -INF, _key_with_less(shift, filters.min_p.to(shift.peak.dtype))))
 
     def _look_for_nucleus(self, share: Value) -> None:
         candidates, shift, filters = self.candidates, self.shift, self.filters
@@ -203,7 +208,7 @@ class _Search:
         tail = (1 - share) * total / shift.exp(shift.peak).to("float64")
         # Entries that each have less than 1/n of the tail cannot together be more than it.
         self._raise_floor(_key_with_less(shift, (tail / filters.n).to(shift.peak.dtype)))
-        with when((self.n > ESTIMATED) & ~filters.by_least.lane(0)):
+        with when((self.n > ESTIMATED) & ~filters.by_min_p.lane(0)):
             band = candidates.estimate(tail, self.floor.get())
             self.guess.set(band.low)
             with when((band.reaching > CROWDED) & (band.high < shift.peak).lane(0)):
@@ -224,10 +229,10 @@ class _Search:
             self.count.set(candidates.collect(maximum(self.guess.get(), self.floor.get())))
             self.guess.set(self.floor.get())
             again.set(self.n < 0)
-            if self.filters.share is not None:
+            if self.filters.top_p is not None:
                 with when(guessed):
                     weight = kept_weight(candidates.pool(self.count.get()), keep_all(candidates.zero))
-                    again.set((weight < self.filters.share * self.total.get()).lane(0))
+                    again.set((weight < self.filters.top_p * self.total.get()).lane(0))
 
 
 def _key_with_less(shift: Shift, ratio: Value) -> Value:
@@ -239,8 +244,6 @@ def _key_with_less(shift: Shift, ratio: Value) -> Value:
 
 class TopMask(Filtering):
     """`y` is 1 at the entries that the filters keep, and else 0."""
-
-    splits = False
 
     def write(self, tile: Tile, theta: Theta, state: Any, piece: None) -> None:
         shift, sound = self.prepare(theta, state)

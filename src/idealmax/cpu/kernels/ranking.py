@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any
 
 from idealmax.cpu.kernels.heap import highest
-from idealmax.cpu.kernels.walk import Packed, Walk, group_maxima, row_keys
+from idealmax.cpu.kernels.walk import Packed, Walk, group_maxima, next_above, row_keys
 from idealmax.cpu.pairs import INF
 from idealmax.cpu.reducers import Max, Min, pairwise
 from idealmax.cpu.simd import Pointer, Value, Variable, loop, minimum, select, when, word
@@ -21,7 +21,8 @@ from idealmax.cpu.tiles.tile import UNROLL, Tile
 MOST_COUNTED_VECTORS = 48
 """Counting takes time in proportion to k². For a k of more vectors than this, the heap is faster."""
 _LONG, _MORE_CANDIDATES = 8192, 24
-"""A longer row takes its floor from its beginning alone, which leaves about so many more than k candidates."""
+"""A longer row takes its floor from its beginning alone, which leaves about so many more than k candidates.
+"""
 _SPARE = 128
 """Entries after each column, for a step's stores and for the entries that it adds at once."""
 
@@ -59,7 +60,9 @@ class Ranking:
         (self.positions + rank * self.size).store(position)
 
     def _counted(self, count: Value) -> Iterator[tuple[Value, Value, Value]]:
-        """Loop over vectors of the first `count` candidates: their place, their keys, and how many exceed each."""
+        """Loop over vectors of the first `count` candidates: their place, their keys, and how many exceed
+        each.
+        """
         dtype, lanes = self.zero.dtype, self.zero.lanes
         for first in loop(0, count, lanes):
             keys = (self.work + first * self.size).load(dtype, lanes)
@@ -96,7 +99,7 @@ class Ranking:
             with when((Max().across(keys, walk.lanes) >= low.get()).any() | ~is_long):
                 packed.set(packed.get().appended(keys, at.position, low.get(), None, self.capacity))
                 with when(packed.get().n > k + walk.lanes, likely=False):  # later ties rank too low
-                    low.set(_next_above(floor))
+                    low.set(next_above(floor))
         (self.work + packed.get().n * self.size).store(self.zero.full(-INF).widen(UNROLL * walk.lanes))
         return packed.get().n
 
@@ -114,8 +117,3 @@ class Ranking:
             taken.store(taken.load(self.integer) + 1)
             key, position = (column + number * size for column in (self.work, positions))
             self._put(rank, key.load(self.zero.dtype), position.load(self.integer))
-
-
-def _next_above(key: Value) -> Value:
-    """The next float. For +inf it is NaN, which no key reaches."""
-    return select(key < 0, key.bits() - 1, abs(key).bits() + 1).view(key.dtype)

@@ -35,8 +35,7 @@ class Sample(Filtering):
     def conclude(self, tile: Tile, theta: Theta, state: Any) -> None:
         shift, sound = self.prepare(theta, state)
         if not self.variant.one_row:
-            pool, cut = self.filter_lanes(tile, shift)
-            keeps_in_lanes(pool, cut, pool.weight)
+            keeps_in_lanes(*self.filter_lanes(tile, shift), lambda at: at("spare"))
             draw = draw_in_lanes(tile)
             weights = tile.fold(_BESIDE_TOP, lambda at: at("spare")) if self.has("log_prob") else None
             self._put(tile, shift, lambda uniform: select(sound, draw(uniform), NO_DRAW), weights)

@@ -52,7 +52,7 @@ class _First(Reducer):
 
 
 class TopK(LogSumExp):
-    """For short slices, or a few of a few. Each pass finds the next by rank, in all slices of a tile at once."""
+    """For short slices, or a few of a few. A pass finds the next by rank in all slices of a tile."""
 
     roles: ClassVar[dict[str, Role]] = {"k": "scalar", "values": "slice", "indices": "slice"}
     splits = False
@@ -62,7 +62,9 @@ class TopK(LogSumExp):
 
     def _finish(self, theta: Theta, mass: Mass) -> _Finish:
         shift = self.shift(theta, mass.peak)
-        return _Finish(shift, mass.log_total(shift).hi if self.has("log") else mass.normaliser(), mass.nan_flag())
+        return _Finish(
+            shift, mass.log_total(shift).hi if self.has("log") else mass.normaliser(), mass.nan_flag()
+        )
 
     def conclude(self, tile: Tile, theta: Theta, state: Mass) -> None:
         k, finish = self.scalars["k"], self._finish(theta, state)
@@ -139,9 +141,9 @@ class TopKGradient(Kernel):
 
         sums = Variable(Weights(Pair.of(tile.zero), Pair.of(tile.zero)))
         for rank in loop(0, k):
-            g, (total, others) = chosen(rank)[2], sums.get()
+            g, (whole, others) = chosen(rank)[2], sums.get()
             assert others is not None
-            sums.set(Weights(*(Sum(1).tidy(s) for s in (total.plus(g), others.plus(select(rank > 0, g, 0))))))
+            sums.set(Weights(*(Sum(1).tidy(s) for s in (whole.plus(g), others.plus(select(rank > 0, g, 0))))))
         total, at_peak = sums.get().total.rounded(), sums.get().slope_at_peak(state)
         softmax, nan_flag = probabilities(self, theta, state, None), state.nan_flag()
 

@@ -9,7 +9,19 @@ from typing import Any, NamedTuple, TypeVar
 
 from idealmax.cpu.pairs import INF
 from idealmax.cpu.reducers import Reducer
-from idealmax.cpu.simd import Pointer, Value, Variable, loop, mapped, maximum, minimum, split, store_kept, when
+from idealmax.cpu.simd import (
+    Pointer,
+    Value,
+    Variable,
+    loop,
+    mapped,
+    maximum,
+    minimum,
+    select,
+    split,
+    store_kept,
+    when,
+)
 from idealmax.cpu.simd.memory import LINE
 from idealmax.cpu.theta import Theta
 from idealmax.cpu.tiles.line import LineCursor
@@ -69,8 +81,15 @@ def row_keys(theta: Theta, at: LineCursor) -> Value:
     return at.padded(key, key.full(-INF))
 
 
+def next_above(key: Value) -> Value:
+    """The next float. For +inf it is NaN, which no key reaches."""
+    return select(key < 0, key.bits() - 1, abs(key).bits() + 1).view(key.dtype)
+
+
 def group_maxima(walk: Walk, key: Callable[[Any], Value], stretches: Value, into: Pointer) -> None:
-    """Cut a row into stretches, and those by lane into groups. At least k entries reach the k-th highest maximum."""
+    """Cut a row into stretches, and those by lane into groups. At least k entries reach the k-th highest
+    maximum.
+    """
     length = Variable(walk.n)
     with when(stretches > 1):
         length.set((walk.n // stretches + walk.step) & -walk.step)
@@ -93,8 +112,12 @@ class Packed(NamedTuple):
     others: Value
     n: Value
 
-    def appended(self, key: Value, other: Value | None, low: Value, high: Value | None, capacity: Value) -> Packed:
-        """With a step's entries whose keys are from `low` to `high`. At the capacity, some may have been lost."""
+    def appended(
+        self, key: Value, other: Value | None, low: Value, high: Value | None, capacity: Value
+    ) -> Packed:
+        """With a step's entries whose keys are from `low` to `high`. At the capacity, some may have been
+        lost.
+        """
         n = self.n
         # A register at a time: joining their masks, and splitting them again, would cost more than the rest.
         for keys, others in split((key, other), low.lanes):
@@ -108,7 +131,9 @@ class Packed(NamedTuple):
     def pad(self, zero: Value) -> None:
         """Add dead entries for a walk's last step to read."""
         for address, padding in ((self.keys, -INF), (self.others, 0)):
-            (Pointer.at(address) + self.n * zero.itemsize).store(zero.widen(UNROLL * zero.lanes).full(padding))
+            (Pointer.at(address) + self.n * zero.itemsize).store(
+                zero.widen(UNROLL * zero.lanes).full(padding)
+            )
 
     def walk(self, zero: Value) -> Walk:
         """Its streams are "key" and "other"."""
