@@ -35,9 +35,9 @@ _SPARE = 4
 """The spare columns hold one in this many of the candidates."""
 _LIGHT = 2.0**-6
 """Sums of less than this share of the weight seen so far are too small for their rounding to move a cut."""
-_MOST_PROBES = 768
+_MOST_PROBES = 640
 """Entries from which a row's tail is estimated. More would cost what the narrower band saves."""
-_STANDARD_ERRORS = 4.0
+_STANDARD_ERRORS = 3.5
 """How far an estimate may be off. If it is further, the row is searched again, which only costs time."""
 
 
@@ -185,7 +185,7 @@ class Candidates:
             )
 
         weight = self._sum(below)
-        return self.row.of(self._weighed(packed.get())), weight
+        return self.row.of(self._weighed(packed.get()))._replace(is_even=True), weight
 
 
 def _live(floor: Value) -> Value:

@@ -30,10 +30,10 @@ Column = Callable[[Any], Value]
 _PASSES_BY_VALUE = 12
 """Halving the bracket's width suits keys of one magnitude. After this many passes, the number of floats in it
 is halved instead, which closes any bracket within as many more passes as a float has bits."""
-_FEW_STEPS = 3
+_FEW_STEPS = 8
 """A pass of no more steps than this mostly waits for its own result, so repacking would gain nothing."""
-_WEIGHTS, _COUNTS = PositiveSum(1), PositiveSum(UNROLL)
-"""A rounded addition beside the peak could lose more than the entries at the cut weigh. Counts are exact."""
+_CAREFUL, _QUICK = PositiveSum(1), PositiveSum(UNROLL)
+"""A rounded addition beside the peak could lose more than an entry at the cut weighs."""
 
 
 class Pool(NamedTuple):
@@ -49,6 +49,12 @@ class Pool(NamedTuple):
     """The copy that `tile` walks, if it is one."""
     spare: Packed | None = None
     """Then, where a search may pack up to `spare.n` of its entries."""
+    is_even: bool = False
+    """Whether its weights are all of about one size."""
+
+    @property
+    def sum(self) -> PositiveSum:
+        return _QUICK if self.is_even else _CAREFUL
 
     def of(self, packed: Packed) -> Pool:
         """Another copy of the same row's entries."""
@@ -109,7 +115,7 @@ def kept_weight(pool: Pool, cut: Cut) -> Value:
         key, edge = pool.key(at), at(cut.key)
         return select(key > edge, pool.weight(at), 0), select(key == edge, key.full(1), 0)
 
-    above, ties = pool.tile.fold(Together(_WEIGHTS, _COUNTS), step)
+    above, ties = pool.tile.fold(Together(pool.sum, _QUICK), step)
     return above.wide() + minimum(ties.wide(), cut.quota) * pool.exp(cut.key).to("float64")
 
 
@@ -167,9 +173,7 @@ def _split(pool: Pool, weighted: bool, pivot: Value) -> tuple[Value, Value, Valu
         over, weight = key > at(pivot), pool.weight(at) if weighted else key.full(1)
         return select(over, weight, 0), select(over, key, INF), select(over, -INF, key)
 
-    total, next_up, next_down = pool.tile.fold(
-        Together(_WEIGHTS if weighted else _COUNTS, Min(), Max()), step
-    )
+    total, next_up, next_down = pool.tile.fold(Together(pool.sum if weighted else _QUICK, Min(), Max()), step)
     return total.wide(), next_up, next_down
 
 

@@ -31,7 +31,7 @@ SHORT = 128
 """Slices up to this long are filtered a lane each."""
 ESTIMATED = 2048
 """In a longer row, top_p first estimates where it will cut."""
-CROWDED = 1 / 12
+CROWDED = 1 / 16
 """Where more than this share of a row is in the nucleus, copying it costs more than drawing from the row."""
 
 
