@@ -78,7 +78,8 @@ def _sample(with_log_prob: bool, scores: Scores, size: int | None, *own: Any) ->
     }
     if with_log_prob:
         arrays["log_prob"] = New(Fit.COUNTED, scores.result, draws)
-    arrays = _launch(Sample if draws <= FEW_DRAWS else ManyDraws, scores, own[:3], arrays)
+    many = draws > FEW_DRAWS and ManyDraws.longest_panel < scores.x.shape[axis] <= Sample.longest_panel
+    arrays = _launch(ManyDraws if many else Sample, scores, own[:3], arrays)
     if moves:
         arrays = {
             name: _moved(arrays[name], axis, -1).copy() for name in arrays.keys() & {"drawn", "log_prob"}
