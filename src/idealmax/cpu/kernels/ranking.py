@@ -10,14 +10,16 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from idealmax.cpu.kernels.heap import highest
+from idealmax.cpu.kernels.heap import Entry, highest
 from idealmax.cpu.kernels.walk import Packed, Walk, group_maxima, next_above, row_keys
 from idealmax.cpu.pairs import INF
 from idealmax.cpu.reducers import Max, Min, pairwise
-from idealmax.cpu.simd import Pointer, Value, Variable, loop, minimum, select, when, word
+from idealmax.cpu.simd import Pointer, Value, Variable, loop, minimum, select, stack, when, word
 from idealmax.cpu.theta import Theta
 from idealmax.cpu.tiles.tile import UNROLL, Tile
 
+SHORT_ROW_BYTES = 2048
+"""The stack has room to rank all of such a row."""
 MOST_COUNTED_VECTORS = 48
 """Counting takes time in proportion to k². For a k of more vectors than this, the heap is faster."""
 _LONG, _MORE_CANDIDATES = 8192, 24
@@ -41,6 +43,15 @@ class Ranking:
         self.keys, self.positions, self.work = room, room + column, room + 2 * column
         self.candidates = Packed(self.work.address(), (room + 4 * column).address(), word(0))
         self.ranks, self.taken, self.capacity = room + 6 * column, room + 8 * column, 2 * k + _SPARE
+
+    @staticmethod
+    def on_stack(k: Value, zero: Value) -> Ranking:
+        """For up to `SHORT_ROW_BYTES` of keys."""
+        return Ranking(stack(bytes_for(SHORT_ROW_BYTES // zero.itemsize, zero.itemsize)), k, zero)
+
+    def __getitem__(self, rank: Value) -> Entry:
+        key, position = (column + rank * self.size for column in (self.keys, self.positions))
+        return Entry(key.load(self.zero.dtype), position.load(self.integer).to("int64"))
 
     def find(self, row: Tile, theta: Theta, k: Value) -> None:
         """For a row without NaN."""
