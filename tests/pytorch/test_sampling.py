@@ -46,6 +46,12 @@ def test_the_mask_gives_the_log_prob_a_gradient(transform):
     torch.testing.assert_close(constant, differentiable)
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_forward_mode_takes_both_as_constants():
+    _, (constant, differentiable) = torch.func.jvp(step, (X,), (X,))
+    assert (constant.any().item(), differentiable.any().item()) == (False, True)
+
+
 def test_the_formula_breaks_ties_as_the_kernels_do():
     from idealmax.adapters.torch.device import Tensors
     from idealmax.ops.filters import TOP_MASK

@@ -17,7 +17,7 @@ from idealmax.cpu.binding.recipe import Fit, Source, Step, X
 from idealmax.cpu.declared import Unwrap, with_binding
 from idealmax.cpu.kernels.candidates import Candidates
 from idealmax.cpu.kernels.draw import table_bytes
-from idealmax.cpu.kernels.filters import Filtering, TopMask
+from idealmax.cpu.kernels.filters import TopMask
 from idealmax.cpu.kernels.sample import ManyDraws, Sample
 from idealmax.cpu.launch import Arrays, launch
 from idealmax.cpu.results import Array, New
@@ -44,7 +44,7 @@ def _scratch(kernel: Any, n: int, work: str, filtered: bool) -> tuple[int, Any, 
     return table + Candidates.bytes_for(capacity, itemsize), flags, np.array(table), np.array(capacity)
 
 
-def _launch(kernel: type[Filtering], scores: Scores, filters: tuple[Any, ...], arrays: Arrays) -> Arrays:
+def _launch(kernel: Any, scores: Scores, filters: tuple[Any, ...], arrays: Arrays) -> Arrays:
     if scores.result != scores.work:  # a half type's coarser exponential would show in the draws
         scores = scores._replace(result=scores.work)
     given = {

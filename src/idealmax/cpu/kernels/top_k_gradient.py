@@ -68,7 +68,8 @@ class TopKGradient(Kernel):
         return Ranking.on_stack(self.scalars["k"], tile.zero)
 
     def write(self, tile: Tile, theta: Theta, state: Mass, piece: None) -> None:
-        (self._write_row if self.variant.one_row else self._write_lanes)(tile, _Chosen(self, tile, theta, state))
+        write = self._write_row if self.variant.one_row else self._write_lanes
+        write(tile, _Chosen(self, tile, theta, state))
 
     def _write_lanes(self, tile: Tile, chosen: _Chosen) -> None:
         """Each rank takes a pass to find its entry, and another to note its g."""
