@@ -212,9 +212,15 @@ def _integers(dtype: str, numbers: tuple[int, ...]) -> ir.Constant:
     return ir.Constant(llvm_type(dtype, len(numbers)), list(numbers))
 
 
+def constants(numbers: Iterable[int], dtype: str) -> Value:
+    """A vector of these integers."""
+    numbers = tuple(numbers)
+    return Value(_integers(dtype, numbers), dtype, len(numbers))
+
+
 def iota(dtype: str, lanes: int, repeats: int = 1) -> Value:
     """0, 1, 2 and so on, each in `repeats` lanes."""
-    return Value(_integers(dtype, tuple(lane // repeats for lane in range(lanes))), dtype, lanes)
+    return constants((lane // repeats for lane in range(lanes)), dtype)
 
 
 def vector(scalars: Sequence[Value]) -> Value:
@@ -229,6 +235,12 @@ def concat(parts: Sequence[Value]) -> Value:
     while len(parts) > 1:
         parts = [a.shuffle(range(2 * a.lanes), b) for a, b in zip(parts[::2], parts[1::2], strict=True)]
     return parts[0]
+
+
+def recut(value: Value, dtype: str) -> Value:
+    """The same bits, in lanes of another width."""
+    lanes = value.lanes * value.itemsize * 8 // int(dtype.removeprefix("int"))
+    return Value(builder().bitcast(value.node, llvm_type(dtype, lanes)), dtype, lanes)
 
 
 def alike(*numbers: Number, lanes: int = 0) -> list[Value]:

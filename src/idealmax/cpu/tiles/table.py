@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from itertools import accumulate
 from typing import Any
 
 from idealmax.cpu.reducers import Reducer
@@ -11,6 +10,7 @@ from idealmax.cpu.simd import (
     Pointer,
     Value,
     Variable,
+    concat,
     forget_memory,
     leaves,
     loop,
@@ -23,7 +23,7 @@ from idealmax.cpu.simd import (
 from idealmax.cpu.tiles.line import LineCursor
 
 _SLACK = 16
-"""Rows past the last group, so that a column can be walked in whole vectors."""
+"""Rows past the last group, so that a table can be walked in whole vectors."""
 
 
 class Ids:
@@ -42,46 +42,72 @@ class Ids:
 
 
 class Table:
-    """`count` rows shaped like `example`, a tree of vectors, with each of its leaves as a column."""
+    """`count` rows shaped like `example`, a tree of vectors of one type.
 
-    def __init__(self, room: Pointer, count: Value, example: Any, bytes_before: int = 0) -> None:
-        self.room, self.count, self.example = room, count, example
-        self.offsets = list(accumulate((leaf.itemsize for leaf in leaves(example)), initial=bytes_before))
+    A row holds a number of each leaf, side by side so that they share a cache line. A vector that is loaded
+    or stored has neighbouring rows in its lanes. Other tables come `before` it, with that many bytes a row.
+    """
+
+    def __init__(self, room: Pointer, count: Value, example: Any, before: int = 0) -> None:
+        self.room, self.count, self.example, self.before = room, count, example, before
+        self.zero, self.columns = leaves(example)[0].full(0), len(leaves(example))
+        self.row_values = 1 << (self.columns - 1).bit_length()
+        self.row_bytes = self.row_values * self.zero.itemsize
 
     @staticmethod
-    def bytes_for(count: int, row_bytes: int) -> int:
+    def bytes_for(count: Any, row_bytes: int) -> Any:
         return (count + _SLACK) * row_bytes
 
     def followed_by(self, example: Any) -> Table:
-        return Table(self.room, self.count, example, self.offsets[-1])
+        return Table(self.room, self.count, example, self.before + self.row_bytes)
 
     def moved(self, offset: Value) -> Table:
-        return Table(self.room + offset, self.count, self.example, self.offsets[0])
+        return Table(self.room + offset, self.count, self.example, self.before)
 
-    def _each(self, action: Callable[..., Any], *trees: Any) -> Any:
-        columns = (self.room + (self.count + _SLACK) * offset for offset in self.offsets)
-        return mapped(lambda *values: action(next(columns), *values), self.example, *trees)
+    def _at(self, row: Value) -> Pointer:
+        return self.room + self.bytes_for(self.count, self.before) + row * self.row_bytes
 
-    def load(self, row: Value, scalar: bool = False) -> Any:
-        return self._each(
-            lambda column, v: (column + row * v.itemsize).load(v.dtype, 0 if scalar else v.lanes)
+    def _tree(self, values: list[Value]) -> Any:
+        remaining = iter(values)
+        return mapped(lambda _: next(remaining), self.example)
+
+    def _columns(self, rows: Value) -> Any:
+        """From rows that lie one after another in a vector."""
+        return self._tree(
+            [rows.shuffle(range(k, rows.lanes, self.row_values)) for k in range(self.row_values)]
         )
 
-    def store(self, row: Value, values: Any) -> None:
-        self._each(lambda column, v, value: (column + row * v.itemsize).store(value), values)
+    def _rows(self, tree: Any) -> Value:
+        """The reverse."""
+        columns, lanes = leaves(tree), leaves(tree)[0].lanes
+        joined = concat(columns + columns[:1] * (self.row_values - len(columns)))
+        return joined.shuffle(k * lanes + lane for lane in range(lanes) for k in range(self.row_values))
+
+    def load(self, first: Value) -> Any:
+        return self._columns(self._at(first).load(self.zero.dtype, self.zero.lanes * self.row_values))
+
+    def store(self, first: Value, values: Any) -> None:
+        self._at(first).store(self._rows(values))
 
     def fill(self, reducer: Reducer) -> None:
-        zero = leaves(self.example)[0].full(0)
-        for first in loop(0, self.count, zero.lanes):
-            self.store(first, reducer.start(zero))
+        for first in loop(0, self.count, self.zero.lanes):
+            self.store(first, reducer.start(self.zero))
+
+    def _row(self, row: Value) -> Any:
+        address, dtype, size = self._at(row), self.zero.dtype, self.zero.itemsize
+        return self._tree([(address + k * size).load(dtype) for k in range(self.columns)])
+
+    def _set_row(self, row: Value, values: Any) -> None:
+        for k, value in enumerate(leaves(values)):
+            (self._at(row) + k * value.itemsize).store(value)
 
     def add(self, reducer: Reducer, ids: Ids, terms: Any) -> None:
         """Reduce each entry's term into its group's row."""
-        at, zero = ids.at, leaves(self.example)[0].full(0)
+        at, zero = ids.at, self.zero
         terms = at.padded(terms, reducer.neutral(zero.widen(at.lanes)))
         with when(ids.uniform):
             state = reducer.across(reducer.add(reducer.start(zero), split(terms, zero.lanes)))
-            self.store(ids.first, reducer.merge(state, self.load(ids.first, True)))
+            self._set_row(ids.first, reducer.merge(state, self._row(ids.first)))
         with when(~ids.uniform):
             spills = mapped(_spill, terms)
             for first in loop(0, at.lanes // 4):
@@ -91,18 +117,19 @@ class Table:
                         lambda v, space, i=lane: (space + i * v.itemsize).load(v.dtype), terms, spills
                     )
                     row = ids[lane]
-                    self.store(row, reducer.add(self.load(row, True), [term]))
+                    self._set_row(row, reducer.add(self._row(row), [term]))
 
     def look_up(self, ids: Ids, derive: Callable[[Any], Any] = lambda row: row) -> Any:
         """Each entry's group's row, or what `derive` makes of it: once only, if all have one group."""
-        at = ids.at
-        shared = derive(self.load(ids.first, True))
+        at, dtype = ids.at, self.zero.dtype
+        shared = derive(self._row(ids.first))
         found = Variable(
             mapped(lambda value: value if value.dtype == "bool" else value.widen(at.lanes), shared)
         )
         with when(~ids.uniform):
-            rows = [self.load(ids[lane], True) for lane in range(at.lanes)]
-            found.set(derive(mapped(lambda *scalars: vector(scalars), *rows)))
+            rows = [self._at(ids[lane]).load(dtype, self.row_values) for lane in range(at.lanes)]
+            joined = concat(rows) if self.row_values > 1 else vector([row.lane(0) for row in rows])
+            found.set(derive(self._columns(joined)))
         return found.get()
 
 
