@@ -37,6 +37,8 @@ CALLS = {
     "kl_divergence": lambda a, axis, **o: im.kl_divergence(a.x, a.y, axis, **o),
     "sample": lambda a, axis, **o: im.sample(a.x, axis, top_p=a.none, rng=0, **o),
     "sample, size": lambda a, axis, **o: im.sample(a.x, axis, size=2, top_k=1, rng=0, **o),
+    "sample, log_prob": lambda a, axis, **o: im.sample(a.x, axis, top_k=1, return_log_prob=True, rng=0, **o),
+    "top_mask": lambda a, axis, **o: im.top_mask(a.x, axis, top_k=a.index, top_p=0.9, **o),
     "js_divergence": lambda a, axis, **o: im.js_divergence(a.x, a.y, axis, beta=0.3, **o),
     "segment_softmax": lambda a, axis, **o: im.segment_softmax(a.x, a.ids, axis, **o),
     "segment_log_softmax": lambda a, axis, **o: im.segment_log_softmax(a.x, a.ids, axis, **o),

@@ -12,6 +12,9 @@ OUTCOMES = {
     "token_sampling": lambda v: (
         1 < v["perplexity"] < 4 and v["counts"][v["drawn"][:-1], v["drawn"][1:]].all()
     ),
+    "decode_loop": lambda v: (
+        v["alone"] == v["together"] and len({len(t) for t in v["together"].values()}) > 1
+    ),
     "gaussian_mixture": lambda v: np.allclose([v["means"], v["shares"]], [[-2, 3], [0.3, 0.7]], rtol=0.05),
     "sinkhorn": lambda v: np.allclose(v["plan"].sum(0), v["demand"], rtol=1e-3),
     "fine_tuning": lambda v: v["losses"][-1] < v["losses"][0] / 4,

@@ -7,6 +7,7 @@ from idealmax.core.loading import load as _load
 from idealmax.ops.cross_entropy import cross_entropy
 from idealmax.ops.cumulative import logcumsumexp
 from idealmax.ops.entropy import entropy, kl_divergence
+from idealmax.ops.filters import top_mask
 from idealmax.ops.jensen_shannon import js_divergence
 from idealmax.ops.linear import linear_cross_entropy, linear_log_prob
 from idealmax.ops.log_prob import log_prob
@@ -42,6 +43,7 @@ __all__ = [
     "softmax",
     "sparsemax",
     "top_k",
+    "top_mask",
     "warmup",
     "which",
 ]

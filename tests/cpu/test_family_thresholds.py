@@ -5,7 +5,7 @@ import pytest
 
 import idealmax
 from idealmax import grad
-from idealmax.cpu.calls import segments, selection, top_k
+from idealmax.cpu.calls import sampling, segments, top_k
 from idealmax.cpu.kernels import sample
 
 
@@ -79,16 +79,18 @@ def test_top_k(both, n, k, kernel):
 def test_draws_are_those_of_the_running_sum(both, n, filters):
     ours, right, (variant,) = both(lambda x: idealmax.sample(x, size=20, rng=0, **filters), rows(n))
     assert variant.layout == ("short" if n <= LONGEST_PANEL else "rows")
-    assert ("capacity" in operands(variant)) == (n > LONGEST_PANEL and bool(filters))
+    assert ("capacity" in operands(variant)) == (
+        n > max(LONGEST_PANEL, filters.get("top_k", 0)) and bool(filters)
+    )
     # Rounding may move a cut by an entry, and every draw from a long flat row with it, though not far.
     assert (ours == right).mean() > 0.8
     assert abs(ours - right).max() <= 8
 
 
 def test_a_row_with_more_candidates_than_room(both):
-    x = rows(selection.MOST_CANDIDATE_BYTES // 4 + 999)[:3]
+    x = rows(sampling.MOST_CANDIDATE_BYTES // 4 + 999)[:3]
     ours, right, variants = both(lambda x: idealmax.sample(x, size=20, rng=0, top_p=0.999), x)
-    assert ["capacity" in operands(variant) for variant in variants] == [True, False]
+    assert [variant.flags for variant in variants] == [("long",)]
     assert abs(ours - right).max() <= 8
 
 

@@ -48,7 +48,7 @@ MISTAKES = [
     (ValueError, "exactly one axis", lambda: im.top_k(X, 1, None)),
     (ValueError, "exactly one axis", lambda: im.logcumsumexp(X, (0, 1))),
     (np.exceptions.AxisError, "axis 2", lambda: im.entropy(X, 2)),
-    (ValueError, "top_k must be at least 1", lambda: im.sample(X, top_k=[1, 0])),
+    (ValueError, "top_k must not be negative", lambda: im.sample(X, top_k=[1, -1])),
     (TypeError, "top_k has type float64", lambda: im.sample(X, top_k=0.5)),
     (ValueError, "top_p .* 90", lambda: im.sample(X, top_p=90)),
     (ValueError, "top_p .* nan", lambda: im.sample(X, top_p=[0.5, np.nan])),

@@ -19,7 +19,7 @@ def test_every_function_agrees_with_numpy(name):
     assert jax.tree.structure(got) == jax.tree.structure(wanted)
     for ours, theirs in zip(*map(jax.tree.leaves, (got, wanted)), strict=True):
         assert isinstance(ours, jax.Array)
-        assert ours.dtype == ("int32" if theirs.dtype == "int64" else "float32")
+        assert ours.dtype == {"int64": "int32", "bool": "bool"}.get(theirs.dtype.name, "float32")
         np.testing.assert_array_equal(ours, theirs)
 
 

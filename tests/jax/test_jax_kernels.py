@@ -21,7 +21,7 @@ pytestmark = pytest.mark.usefixtures("quick_compiler")
 
 RNG = np.random.default_rng(0)
 X, TARGET = np.log(np.float32([[1, 1, 2], [1, 3, 4]])), np.array([0, 2])
-FORMULA_ONLY = ("grad.jacobian", "grad.top_k")
+FORMULA_ONLY = ("grad.jacobian",)
 
 
 def launches(function, *arguments):

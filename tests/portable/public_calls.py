@@ -94,6 +94,10 @@ CALLS = FORWARD | GRADIENTS | {
     "sample": lambda a, **o: idealmax.sample(
         a["full"], 0, size=9, top_k=a["k"], top_p=0.9, min_p=0.1, rng=0, **o
     ),
+    "sample with log_prob": lambda a, **o: idealmax.sample(
+        a["full"], 0, size=9, top_k=3, rng=0, return_log_prob=True, **o
+    ),
+    "top_mask": lambda a, **o: idealmax.top_mask(a["x"], 0, top_k=a["k"], top_p=0.9, min_p=0.1, **o),
     "one sample": lambda a, **o: idealmax.sample(a["full"], 0, rng=0, **o),
 }  # fmt: skip
 
@@ -107,5 +111,5 @@ def check_agrees_with_numpy(call, put, get, kind):
     for got, right in zip(*(r if isinstance(r, tuple) else (r,) for r in (results, wanted)), strict=True):
         assert isinstance(got, kind)
         assert (get(got).shape, get(got).dtype.kind) == (right.shape, right.dtype.kind)
-        assert right.dtype.kind == "i" or get(got).dtype == np.float32
+        assert right.dtype.kind in "ib" or get(got).dtype == np.float32
         np.testing.assert_allclose(get(got), right, rtol=1e-5, atol=1e-6)

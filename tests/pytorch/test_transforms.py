@@ -29,6 +29,8 @@ OWN = {
     "cross_entropy_z_loss": ((IGNORING, None, -100, 0.0, "mean", 0.1), ()),
     "top_k": ((2, False), (3, 2)),
     "sample": ((2, None, None, None, normal(3, 2).sigmoid()), None),
+    "sample_and_log_prob": ((2, None, None, None, normal(3, 2).sigmoid()), None),
+    "top_mask": ((torch.tensor(2), None, None), None),
     "segment_softmax": ((IDS, None), (3, 5)),
     "segment_log_softmax": ((IDS, 4), (3, 5)),
     "segment_logsumexp": ((IDS, 4), (3, 4)),
@@ -42,7 +44,7 @@ def test_opcheck(name):
     x = normal(3, 5).softmax(-1)
     if name.startswith("grad_") and name != "grad_jacobian":
         own = (normal(*shape), *own, *(("x",) if name.endswith("_divergence") else ()))
-    x.requires_grad_(not name.startswith("grad_"))
+    x.requires_grad_(not name.startswith("grad_") and name != "sample_and_log_prob")
     report = torch.library.opcheck(
         getattr(torch.ops.idealmax, name), (x, [1], None, None, None, None, None, *own)
     )

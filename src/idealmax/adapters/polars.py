@@ -96,7 +96,7 @@ class _Labels:
         """A value per column makes a DataFrame of one row, as in Polars' own reductions."""
         if not data.ndim:
             return data
-        if data.dtype.kind not in "fi" or data.itemsize > 8:
+        if data.dtype.kind not in "fib" or data.itemsize > 8:
             raise TypeError(f"dtype is {data.dtype}, which Polars cannot hold; use float32 or float64")
         axes = rule.pick(range(self.ndim), self.axes)
         if data.ndim == 1 and axes != [1]:

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
-from functools import cache
 from math import inf
 from numbers import Real
 from typing import Any, NamedTuple
@@ -14,6 +12,7 @@ import numpy as np
 from idealmax.core import arguments as checks
 from idealmax.core import dtypes
 from idealmax.core.axes import Axis, Shape, broadcasts_to, per_slice_shape, reduced_axes
+from idealmax.core.draws import unseeded
 from idealmax.core.op import AXIS, OWN, THETA, Arguments, Op, Result, Rule, X
 from idealmax.core.scores import (
     Array,
@@ -154,18 +153,8 @@ class Library:
         if callable(rng):
             return self.adopt(rng(shape), like)[0]
         if type(rng) is not np.random.Generator:
-            rng = _unseeded() if rng is None else np.random.default_rng(rng)
+            rng = unseeded() if rng is None else np.random.default_rng(rng)
         return self.adopt(rng.random(shape), like)[0]
-
-
-@cache
-def _unseeded() -> np.random.Generator:
-    """Seeding from the system takes longer than most draws, so it is done once per process."""
-    return np.random.default_rng()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_unseeded.cache_clear)
 
 
 class Call:

@@ -111,6 +111,8 @@ class Op:
     """Whether its CPU kernel takes, last, an array to write the first result into."""
     random = False
     """Whether its last argument is the user's `rng`, which `check` turns into uniform numbers."""
+    detached = False
+    """Whether its results carry no gradient, so that it takes arguments that have one as constants."""
     reduces = False
     """Whether `run` sums and rounds the first result, which `formula` gives in the working type."""
 

@@ -62,8 +62,12 @@ class _Dask(NumPy):
         check = partial(_checked_indices, name, n, ignored)
         return _each(check, np.int64, array) if isinstance(array, da.Array) else check(array), -1
 
-    def uniforms(self, rng: Any, shape: Shape, like: Array) -> list[int]:
-        """A seed. It is fixed now, so that a block that is computed again gives the same draws."""
+    def uniforms(self, rng: Any, shape: Shape, like: Array) -> Any:
+        """A seed, or the numbers of a generator per slice. A block that is computed again gives the same
+        draws.
+        """
+        if callable(rng):
+            return np.asarray(rng(shape))
         return np.random.default_rng(rng).integers(2**63, size=2).tolist()
 
     def take(self, table: Array, indices: Array) -> Array:
@@ -122,8 +126,11 @@ def _block(op: Op, scores: Scores, *own: Any) -> Any:
 
 def _random_block(op: Op, scores: Scores, number: Array, *own: Any) -> Any:
     *others, seed = own
+    rng: Any = lambda shape: np.moveaxis(seed, scores.axes[0], -1)  # noqa: E731
+    if not isinstance(seed, np.ndarray):
+        rng = np.random.SeedSequence(seed, spawn_key=(number.item(),))
     try:
-        return _block(op, scores, *others, np.random.SeedSequence(seed, spawn_key=(number.item(),)))
+        return _block(op, scores, *others, rng)
     except ValueError as error:
         raise ValueError(f"in chunk {number.item()} of x, counted in C order: {error}") from None
 

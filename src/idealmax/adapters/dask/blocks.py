@@ -35,6 +35,8 @@ class Blocks:
         """A checked argument, in chunks that match x's. None and plain numbers stay as they are."""
         if value is None or isinstance(value, float):
             return value
+        if rule is Rule.DRAWS:  # the draws take the place of x's axis
+            value, rule = np.moveaxis(value, -1, self.axes[0]), Rule.BROADCAST
         axes = rule.pick(self.all_axes, self.axes)
         axes = axes[len(axes) - value.ndim :]
         resized = self.axes if rule is Rule.RESIZED else ()  # along these, every block needs all of it

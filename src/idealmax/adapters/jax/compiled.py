@@ -9,12 +9,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from idealmax.adapters.jax import keys
 from idealmax.adapters.jax.choice import choose, usual_promotion
 from idealmax.adapters.jax.differentiable import differentiable
 from idealmax.adapters.jax.library import Jax, concrete
 from idealmax.adapters.jax.operands import Operands, Static, joined, split
 from idealmax.core.arithmetic import quotient_of_sum
-from idealmax.core.op import Arguments, Op, Rule
+from idealmax.core.axes import Shape
+from idealmax.core.op import Arguments, Op, Rule, unpacked
 from idealmax.core.scores import Array, Scores
 
 
@@ -47,6 +49,11 @@ class Compiled(Jax):
 
     def __init__(self) -> None:
         self.valid: list[Array] = []
+        self.has_key = False
+
+    def uniforms(self, rng: Any, shape: Shape, like: Array) -> Array:
+        self.has_key = keys.is_key(rng)
+        return keys.words(rng, shape)
 
     def apply(self, op: Op, arguments: Arguments) -> Any:
         with usual_promotion():
@@ -59,20 +66,21 @@ class Compiled(Jax):
         if op.parts:
             return tuple(self.compute(part, scores, *own) for part, own in op.parts)
         call, at = split(op, scores, own)
-        if not op.random:
+        at = jax.lax.stop_gradient(at) if op.detached else at
+        if not op.random or self.has_key:
             return _compiled(call, at, self.valid)
         values = [concrete(leaf) for leaf in jax.tree.leaves(at)]
         if all(value is not None for value in values):
             drawn = _compiled(call, jax.tree.unflatten(jax.tree.structure(at), values), [])
-            if not isinstance(drawn, jax.core.Tracer):
+            if not isinstance(unpacked(drawn)[0], jax.core.Tracer):
                 return drawn
         raise is_eager_only(op)
 
 
 def is_eager_only(op: Op) -> TypeError:
     return TypeError(
-        f"{op.name} cannot run under jax.jit or jax.vmap, where its random numbers would be reused; "
-        "call it outside, or use jax.random.categorical on idealmax.log_softmax"
+        "sample cannot run under jax.jit or jax.vmap without a key, since its random numbers would be "
+        "reused; pass rng=jax.random.key(seed)"
     )
 
 

@@ -79,7 +79,7 @@ def run(op: Op, arguments: Arguments) -> Any:
     if not (gradient := x.requires_grad):
         for at in places:
             gradient = gradient or arguments[at].requires_grad
-    if not (gradient and is_grad_enabled()) or op.random:
+    if not (gradient and is_grad_enabled()) or op.detached:
         return (host if x.is_cpu else device).compute(op, arguments, places)
     if not op.differentiable:
         if op.parts:
@@ -97,6 +97,8 @@ def run_operator(name: str, *arguments: Any) -> Any:
     if op.parts:
         return tuple(run_operator(part.name, *arguments, *own) for part, own in op.parts)
     values = operators.typed(op, arguments)
+    if op.detached:
+        values = [value.detach() if isinstance(value, Tensor) else value for value in values]
     if op.differentiable and op.results(*values[OWN:])[0].rule is Rule.TOTAL and len(values[AXIS]) == 1:
         result = operators.result_type(values[X], values[DTYPE])
         types = type_name(torch.promote_types(result, torch.float32)), type_name(result)
@@ -270,8 +272,6 @@ class _Transformable(Function):
     def jvp(ctx: Any, *tangents: Any) -> Any:
         """The gradient is linear in `dy`, and this is its transpose."""
         op, constants, _, types, _ = ctx.call
-        if op.random:
-            return None
         if constants[AXIS].has_tangent:  # `forward_transforms` could not tell
             raise _nested_forward_mode()
         constants[AXIS].has_tangent = True

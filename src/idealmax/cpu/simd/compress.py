@@ -13,6 +13,9 @@ _WORDS = 8
 
 def store_kept(address: Pointer, value: Value, keep: Value) -> None:
     """The rest of the vector's room at `address` may be overwritten too. Elements have 4 or 8 bytes."""
+    if target.TARGET.name == "AVX-512" and value.lanes * value.itemsize >= 64:
+        _compress(address, value, keep)
+        return
     lanes = 4 * _WORDS // value.itemsize
     if target.TARGET.name not in ("AVX2", "AVX-512") or value.lanes < lanes:
         for lane in range(value.lanes):
@@ -25,6 +28,15 @@ def store_kept(address: Pointer, value: Value, keep: Value) -> None:
         words = builder().bitcast(part.node, order.node.type)
         address.store(order.like(intrinsic("llvm.x86.avx2.permd", order.node.type, words, order.node)))
         address += flags.apply("ctpop") * value.itemsize
+
+
+def _compress(address: Pointer, value: Value, keep: Value) -> None:
+    """In a register, since some processors take hundreds of cycles to compress straight to memory."""
+    lanes = 64 // value.itemsize
+    name = f"llvm.x86.avx512.mask.compress.v{lanes}i{8 * value.itemsize}"
+    for part, kept in zip(value.bits().split(lanes), keep.split(lanes), strict=True):
+        address.store(part.like(intrinsic(name, part.node.type, part.node, part.node, kept.node)))
+        address += kept.flags().apply("ctpop") * value.itemsize
 
 
 def _orders(lanes: int) -> Pointer:

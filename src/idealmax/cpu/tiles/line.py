@@ -16,6 +16,7 @@ from idealmax.cpu.simd import (
     maximum,
     minimum,
     rarely,
+    select,
     stack,
     when,
 )
@@ -54,15 +55,23 @@ class LineCursor(Cursor):
         form = view.operand.format
         if view.operand.access == "zero":
             return form.decode(view.load(view.at(0, 0)), dtype).widen(self.lanes)
-        raw, space = Variable(constant(0, form.raw, self.lanes)), stack(self.lanes * form.itemsize)
+        raw, space = Variable(constant(0, form.raw, self.lanes)), stack(2 * self.lanes * form.itemsize)
         with when(~self.partial, likely=True):
             addresses = self._whole(view)
             raw.set(view.load(addresses[0], self.lanes) if len(addresses) == 1 else view.gather(addresses))
         with when(self.partial, likely=False):
-            space.store(view.load(view.at(0, self.tile.n - 1)).widen(self.lanes))
-            for lane in loop(0, self.count - 1):
-                (space + lane * form.itemsize).store(view.load(view.at(0, self.first + lane)))
-            raw.set(view.load(space, self.lanes))
+            # The slice's last entries end in the middle of `space`. They come as one vector if they can.
+            n, middle = self.tile.n, space + self.lanes * form.itemsize
+            middle.store(view.load(view.at(0, n - 1)).widen(self.lanes))
+            at_once, start = (
+                (n >= self.lanes) & (view.operand.access == "unit"),
+                middle + -self.count * form.itemsize,
+            )
+            with when(at_once):
+                space.store(view.load(view.at(0, n - self.lanes), self.lanes))
+            for lane in loop(0, select(at_once, 0, self.count)):
+                (start + lane * form.itemsize).store(view.load(view.at(0, self.first + lane)))
+            raw.set(view.load(start, self.lanes))
         return form.decode(raw.get(), dtype)
 
     def load(self, stream: str) -> Value:
