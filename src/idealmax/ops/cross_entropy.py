@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from math import inf, prod
-from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -114,9 +113,8 @@ class CrossEntropy(Op):
         target, weight, ignore_index, smoothing, reduction = own
         checks.check_choice("reduction", reduction, checks.REDUCTIONS)
         ignore_index, n, slices = checks.integer("ignore_index", ignore_index), call.n, call.slices
-        if type(smoothing) is not float and not isinstance(smoothing, Real):
-            raise TypeError(f"label_smoothing must be a number, not {smoothing!r}")
-        checks.check_share("label_smoothing", smoothing := float(smoothing), smoothing)
+        smoothing = checks.real("label_smoothing", smoothing)
+        checks.check_share("label_smoothing", smoothing, smoothing)
         if weight is not None:
             weight = call.reals("weight", weight)
             checks.check_shape("weight", weight.shape, (n,), "one value per class")
@@ -239,9 +237,7 @@ class CrossEntropyZLoss(CrossEntropy):
 
     def check(self, call: Call, *own: Any) -> tuple[Any, ...]:
         *others, z_loss = own
-        if not isinstance(z_loss, Real):
-            raise TypeError(f"z_loss must be a number, not {z_loss!r}")
-        if not 0 <= (z_loss := float(z_loss)) < inf:
+        if not 0 <= (z_loss := checks.real("z_loss", z_loss)) < inf:
             raise ValueError(f"z_loss must be finite and not negative, got {z_loss}")
         return *super().check(call, *others), z_loss
 

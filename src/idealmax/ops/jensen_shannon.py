@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from math import inf, nan
-from numbers import Real
 from typing import Any
 
 from idealmax.adapters.dispatch import apply
+from idealmax.core import arguments as checks
 from idealmax.core.axes import LAST, UNSET, Axis, along
 from idealmax.core.library import Call
 from idealmax.core.likely import centred
@@ -54,9 +54,7 @@ class JSDivergence(Divergence):
 
     def check(self, call: Call, *own: Any) -> tuple[Any, ...]:
         y, promote, beta = own
-        if not isinstance(beta, Real):
-            raise TypeError(f"beta must be a number, not {beta!r}")
-        if not 0 < (beta := float(beta)) < 1:
+        if not 0 < (beta := checks.real("beta", beta)) < 1:
             raise ValueError(f"beta must lie strictly between 0 and 1, got {beta}; see also kl_divergence")
         return *super().check(call, y, promote), max(beta, _LEAST_SHARE)
 

@@ -92,11 +92,11 @@ def loss_settings(
 ) -> Settings:
     """The loss's own check judges the values of `label_smoothing` and `z_loss`."""
     checks.check_choice("reduction", reduction, checks.REDUCTIONS)
-    if softcap is not None and not 0 < (softcap := _number("softcap", softcap)) < inf:
+    if softcap is not None and not 0 < (softcap := checks.real("softcap", softcap)) < inf:
         raise ValueError(f"softcap must be positive and finite, got {softcap}; pass None for no cap")
     if block_size is not None and (block_size := checks.integer("block_size", block_size)) < 1:
         raise ValueError(f"block_size, the most tokens in a block, must be at least 1, got {block_size}")
-    numbers = _number("label_smoothing", label_smoothing), _number("z_loss", z_loss)
+    numbers = checks.real("label_smoothing", label_smoothing), checks.real("z_loss", z_loss)
     return Settings(
         False, False, checks.integer("ignore_index", ignore_index), *numbers, reduction, softcap, block_size
     )
@@ -105,12 +105,6 @@ def loss_settings(
 def log_prob_settings(softcap: Any, ignore_index: Any, return_entropy: bool, block_size: Any) -> Settings:
     ignore_index = NO_INDEX if ignore_index is None else ignore_index
     return Settings(True, return_entropy, *loss_settings(softcap, ignore_index, 0, 0, "none", block_size)[2:])
-
-
-def _number(name: str, value: Any) -> float:
-    if not isinstance(value, Real):
-        raise TypeError(f"{name} must be a number, not {value!r}")
-    return float(value)
 
 
 def run(inputs: Inputs, settings: Settings, dtype: Any, seeds: Seeds | None = None) -> Outputs:
