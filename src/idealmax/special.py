@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import AbstractContextManager
 from math import inf, log, nan
 from typing import Any
 
@@ -16,11 +17,12 @@ from idealmax.core.dtypes import as_float
 from idealmax.core.loading import load
 from idealmax.core.numpy_types import name_of
 from idealmax.core.op import Op
+from idealmax.core.patching import Patch
 from idealmax.core.scores import Array, Options
 from idealmax.ops.softmax import LOG_SOFTMAX, LOGSUMEXP, SOFTMAX, SOFTMAX_AND_LOGSUMEXP
 from idealmax.ops.weighted import WEIGHTED_LOGSUMEXP
 
-__all__ = ["log_softmax", "logsumexp", "softmax"]
+__all__ = ["log_softmax", "logsumexp", "patch", "softmax"]
 
 _NO_OPTIONS = Options()
 _FLOATS = frozenset(map(np.dtype, ("float16", "float32", "float64")))
@@ -65,6 +67,22 @@ def logsumexp(
         elif type(b) is ndarray and b.dtype is dtype and b.shape == a.shape:
             return apply(WEIGHTED_LOGSUMEXP, (a, along, *_NO_OPTIONS, b, bool(keepdims), bool(return_sign)))
     return _logsumexp(a, axis, b, bool(keepdims), bool(return_sign))
+
+
+_PATCH = Patch("scipy.special", softmax, log_softmax, logsumexp)
+
+
+def patch() -> AbstractContextManager[None]:
+    """Put these three functions in place of SciPy's: in `scipy.special`, and in every module that holds one.
+
+    It takes effect at once and lasts for the process. As the head of a `with` block, it ends with the block.
+
+    >>> import scipy.special
+    >>> with patch():
+    ...     scipy.special.softmax([0, inf])
+    array([0., 1.])
+    """
+    return _PATCH.begin()
 
 
 def _array(x: Any) -> Array:

@@ -3,22 +3,22 @@
 import subprocess
 import sys
 
-SWAP_AND_RUN = """
-import sys, pytest, scipy.special
+PATCH_AND_RUN = """
+import sys, pytest
 from idealmax import special
 
-class Swap:
+class Check:
     def pytest_collection_modifyitems(self, items):
-        for name in special.__all__:
-            assert getattr(items[0].module, name) is getattr(scipy.special, name)
-            setattr(items[0].module, name, getattr(special, name))
+        for name in ("softmax", "log_softmax", "logsumexp"):
+            assert getattr(items[0].module, name) is getattr(special, name)
 
+special.patch()
 arguments = ["-q", "-p", "no:cacheprovider", "--pyargs", "scipy.special.tests.test_logsumexp"]
-sys.exit(pytest.main(arguments, [Swap()]))
+sys.exit(pytest.main(arguments, [Check()]))
 """
 
 
 def test_scipys_tests_pass(tmp_path):
-    run = subprocess.run([sys.executable, "-c", SWAP_AND_RUN], cwd=tmp_path, capture_output=True, text=True)
+    run = subprocess.run([sys.executable, "-c", PATCH_AND_RUN], cwd=tmp_path, capture_output=True, text=True)
     assert run.returncode == 0, run.stdout[-6000:] + run.stderr[-2000:]
     assert " passed" in run.stdout

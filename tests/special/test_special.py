@@ -13,6 +13,7 @@ from edge_table import RUNS
 
 from idealmax import special
 
+NAMES = ("softmax", "log_softmax", "logsumexp")
 A = np.random.default_rng(0).normal(size=(3, 4))
 
 
@@ -25,13 +26,13 @@ def same_as_scipy(name, *arguments, **options):
         np.testing.assert_allclose(ours, theirs, rtol=100 * np.finfo(theirs.dtype).eps, strict=True)
 
 
-@pytest.mark.parametrize("name", special.__all__)
+@pytest.mark.parametrize("name", NAMES)
 def test_signature(name):
     ours, theirs = (inspect.signature(getattr(m, name)).parameters.values() for m in (special, scipy.special))
     assert [(p.name, p.default, p.kind) for p in ours] == [(p.name, p.default, p.kind) for p in theirs]
 
 
-@pytest.mark.parametrize("name", special.__all__)
+@pytest.mark.parametrize("name", NAMES)
 def test_kinds_of_input(name):
     frame = pytest.importorskip("pandas").DataFrame(A)
     for x in (A, A.T, A[:, ::2], A.astype(">f8"), A.tolist(), frame, A + 3j * A[::-1]):
@@ -68,7 +69,7 @@ def test_special_values_with_b(dtype):
 
 def test_edge_table():
     for case in (case for case, dtype in RUNS if dtype == "float64" and not case.options):
-        for name in special.__all__:
+        for name in NAMES:
             reference.check_digits(getattr(special, name)(case.x), getattr(case, name))
         reference.check_digits(special.logsumexp(case.x, b=1.0), case.logsumexp)
 
