@@ -1,4 +1,4 @@
-"""The functions and gradients that need little but to write an array like x."""
+"""The functions and gradients that need little but to launch a kernel."""
 
 from __future__ import annotations
 
@@ -14,8 +14,10 @@ from idealmax.cpu.binding.recipe import Fit
 from idealmax.cpu.declared import Declared, Given, Launch
 from idealmax.cpu.kernel import Kernel
 from idealmax.cpu.kernels import gradients
+from idealmax.cpu.kernels.any_entmax import Entmax, EntmaxGradient, SteepEntmax
 from idealmax.cpu.kernels.cumulative import LogCumSumExp, LogCumSumExpGradient
-from idealmax.cpu.kernels.sparse import Entmax15, Sparsemax
+from idealmax.cpu.kernels.entmax import Entmax15, Sparsemax
+from idealmax.cpu.kernels.mean import LogMeanExp
 from idealmax.cpu.launch import is_traced, launch, never_traced
 from idealmax.cpu.results import LIKE_X, Array, New
 
@@ -39,6 +41,21 @@ grad_sparsemax = Declared(partial(_from_result, gradients.SparsemaxGradient))
 grad_entmax15 = Declared(partial(_from_result, gradients.Entmax15Gradient))
 
 
+def entmax(scores: Scores, alpha: float) -> Array:
+    return launch(Entmax if alpha <= 2 else SteepEntmax, scores, {"beta": np.array(alpha - 1), "y": LIKE_X})[
+        "y"
+    ]
+
+
+def grad_entmax(scores: Scores, dy: Array, alpha: float) -> Array:
+    return launch(EntmaxGradient, scores, {"dy": dy, "beta": np.array(alpha - 1), "y": LIKE_X})["y"]
+
+
+@Declared
+def logmeanexp(keepdims: bool) -> Launch:
+    return Launch(LogMeanExp, {"result": New(Fit.KEPT if keepdims else Fit.SLICES)})
+
+
 @Declared
 def grad_log_softmax(dy: Array) -> Launch:
     return _from_result(gradients.LogSoftmaxGradient, dy)
@@ -53,6 +70,9 @@ def grad_log_softmax_from_logits(dy: Array) -> Launch:
 def grad_logsumexp(dy: Array, keepdims: bool) -> Launch:
     slice_dy = Given(0, Fit.KEPT if keepdims else Fit.SLICES)
     return Launch(gradients.LogSumExpGradient, {"slice_dy": slice_dy, "y": LIKE_X})
+
+
+grad_logmeanexp = grad_logsumexp
 
 
 def grad_logcumsumexp(scores: Scores, dy: Array) -> Array:

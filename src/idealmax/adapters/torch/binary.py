@@ -1,0 +1,66 @@
+"""Autograd for an op of two arrays, `a` and `b`, which have no score options in common.
+
+The op has a `value`, a kernel's `gradient_for` either array, the same as a `plain_gradient` that can be
+differentiated again, and a `tangent` for forward mode.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import Function
+from torch.compiler import is_dynamo_compiling
+
+from idealmax.adapters.torch.autograd import needs_operator
+from idealmax.core.op import OPS
+
+
+class _Binary(Function):
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(name: str, a: Tensor, b: Tensor, dtype: Any) -> Tensor:
+        op: Any = OPS[name]
+        return op.value(a.detach(), b.detach(), dtype)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Tensor) -> None:
+        ctx.name, a, b, _ = inputs
+        ctx.dtype = output.dtype
+        ctx.save_for_backward(a, b)
+        if not is_dynamo_compiling():
+            ctx.save_for_forward(a, b)
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor) -> Any:
+        op: Any = OPS[ctx.name]
+        a, b = ctx.saved_tensors
+        again = torch.is_grad_enabled() or (not is_dynamo_compiling() and _has_tangents(dy))
+        find = op.plain_gradient if again else op.gradient_for
+        da = find("a", dy, a, b).sum_to_size(a.shape) if ctx.needs_input_grad[1] else None
+        db = find("b", dy, a, b).sum_to_size(b.shape) if ctx.needs_input_grad[2] else None
+        return None, da, db, None
+
+
+def _has_tangents(dy: Tensor) -> bool:
+    return torch.autograd.forward_ad._current_level >= 0 or torch._C._functorch.is_legacy_batchedtensor(dy)
+
+
+class _WithForwardMode(_Binary):
+    """`torch.compile` takes no function that has a `jvp`."""
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Any) -> Any:
+        op: Any = OPS[ctx.name]
+        changes = zip("ab", tangents[1:3], strict=True)
+        return sum(op.tangent(wrt, t, *ctx.saved_tensors, ctx.dtype) for wrt, t in changes if t is not None)
+
+
+def differentiable(name: str, a: Tensor, b: Tensor, dtype: Any) -> Any:
+    if is_dynamo_compiling():
+        return _Binary.apply(name, a, b, dtype)  # type: ignore[no-untyped-call]
+    if a.requires_grad or b.requires_grad or needs_operator(a, b):
+        return _WithForwardMode.apply(name, a, b, dtype)  # type: ignore[no-untyped-call]
+    return _Binary.forward(name, a, b, dtype)
