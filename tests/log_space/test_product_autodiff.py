@@ -90,6 +90,24 @@ def test_jax(mode, quick_compiler):
         np.testing.assert_allclose(got, wanted, rtol=1e-5, atol=1e-5, strict=True)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_jit_gives_numpys_bits(dtype):
+    a, b, dy = A.astype(dtype), np.r_[B, B].astype(dtype), np.ones((2, 5, 4), dtype)
+
+    def both(a, b):
+        y, pullback = jax.vjp(logmatmulexp, a, b)
+        return y, *pullback(dy)
+
+    wanted = logmatmulexp(a, b), *idealmax.grad.logmatmulexp(dy, a, b)
+    np.testing.assert_equal([*map(np.asarray, jax.jit(both)(a, b))], [*wanted])
+
+
+def test_an_exported_program_takes_the_formula(quick_compiler):
+    a, b = A.astype("f4"), B.astype("f4")
+    exported = jax.export.export(jax.jit(logmatmulexp))(a, b)
+    np.testing.assert_allclose(exported.call(a, b), logmatmulexp(a, b), rtol=1e-6)
+
+
 def test_a_wholly_dead_row_has_no_gradient():
     a, b = np.where(np.arange(5)[:, None] == 3, -np.inf, A).astype("f4"), B.astype("f4")
     wanted = idealmax.grad.logmatmulexp(1.0, a, b)

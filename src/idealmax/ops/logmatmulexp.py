@@ -139,7 +139,7 @@ def _type_name(dtype: Any) -> str:
 
 
 def _alike(a: Any, b: Any) -> tuple[str, Array, Array]:
-    """Their library, and both in it with one floating type. Of two, that is the wider and at least float32."""
+    """Their library, and both in it with one floating type: of two, the wider and at least float32."""
     if type(a) is type(b):  # the usual cases come first, since a small product takes about a microsecond
         if type(a) is ndarray and a.dtype is b.dtype and a.dtype in UNROUNDED:
             return "numpy", a, b
