@@ -5,10 +5,10 @@ from functools import partial
 
 import numpy as np
 import ot
-import scipy.stats
 from hmmlearn.hmm import GMMHMM, GaussianHMM
 from sklearn.decomposition import LatentDirichletAllocation
 from sklearn.mixture import GaussianMixture
+from threadpoolctl import threadpool_limits
 
 from benchmarks import harness, report
 from idealmax import special
@@ -33,11 +33,6 @@ def topics():
     return partial(LatentDirichletAllocation(10, max_iter=1, random_state=0).fit(counts).score, counts)
 
 
-def mixture_density():
-    parts = [scipy.stats.Normal(mu=mean, sigma=1) for mean in range(8)]
-    return partial(scipy.stats.Mixture(parts).logpdf, points(20_000)[:, 0])
-
-
 JOBS = {
     "POT sinkhorn_log 50": partial(sinkhorn, 50, 100),
     "POT sinkhorn_log 500": partial(sinkhorn, 500, 20),
@@ -45,13 +40,13 @@ JOBS = {
     "scikit-learn GaussianMixture.fit": partial(fit, GaussianMixture, points(5000), "means_", n_components=3),
     "hmmlearn GMMHMM.fit": partial(fit, GMMHMM, points(3000), "means_", n_components=3, n_mix=3, n_iter=10),
     "hmmlearn GaussianHMM.fit": partial(fit, GaussianHMM, points(3000), "means_", n_components=3, n_iter=10),
-    "scipy.stats Mixture.logpdf": mixture_density,
 }
 
 
 def main():
     """Each job is timed within a patch, whose own search of the modules is then not counted."""
     warnings.simplefilter("ignore")  # the jobs stop before they converge
+    threadpool_limits(1, "openmp")  # in their k-means, it and BLAS fight for cores, which swamps the rest
     arguments, rows = report.parser(__doc__).parse_args(), []
     print(f"{'Milliseconds':46}{'SciPy':>9}{'patched':>9}{'ratio':>7}")
     for name in report.chosen(JOBS, arguments):

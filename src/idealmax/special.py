@@ -72,7 +72,7 @@ def logsumexp(
 _PATCH = Patch("scipy.special", softmax, log_softmax, logsumexp)
 
 
-def patch() -> AbstractContextManager[None]:
+def patch() -> AbstractContextManager[object]:
     """Put these three functions in place of SciPy's: in `scipy.special`, and in every module that holds one.
 
     It takes effect at once and lasts for the process. As the head of a `with` block, it ends with the block.

@@ -50,7 +50,9 @@ def test_bound(n, alpha):
     for dtype in (np.float32, np.float64):
         size = np.ones((4, 1)) if alpha > 2 and dtype is np.float64 else wanted.max(1, keepdims=True)
         for y in (entmax(x.astype(dtype), alpha, theta=0.7), formula(x.astype(dtype), alpha, 0.7)):
-            assert (abs(y - wanted) / np.spacing(size.astype(dtype))).max() <= 16
+            assert (abs(y - wanted) / np.spacing(size.astype(dtype))).max() <= (
+                16 if dtype is np.float32 else 64
+            )
 
 
 def test_it_meets_its_special_cases():

@@ -63,6 +63,14 @@ def test_pytorch(mode):
     torch.testing.assert_close(*(TORCH_MODES[mode](f)(*leaves) for f in (logmatmulexp, by_torch)))
 
 
+def test_vmap_shares_a_matrix_among_several_bands(set_threads):
+    set_threads(4)
+    a, b = torch.tensor(A).repeat(1, 8, 1), torch.tensor(B[0])
+    torch.testing.assert_close(torch.func.vmap(logmatmulexp, (0, None))(a, b), by_torch(a, b))
+    with pytest.raises(ValueError, match="they must be"):
+        torch.ops.idealmax.logmatmulexp(a, [2], None, None, None, None, None, b.T)
+
+
 JAX_MODES = {
     "value": lambda f: f,
     "grad": lambda f: jax.jit(jax.value_and_grad(loss(f), (0, 1))),

@@ -43,7 +43,7 @@ def _in_bands(
     tallest = min(max(BAND_ENTRIES // k, 2 * ROWS), TALLEST)
     bands = max(-(-m // tallest), -(-allowed_threads() // prod(batch)))
     band = min(-(-m // (bands * ROWS)) * ROWS, m)
-    sizes, first = (m, k, n, band), np.arange(0, m, band, np.int32)
+    sizes, first = (m, k, n, band), np.arange(0, m, band, dtype=np.int32)
     width, room = n if dy is None else k, room_for(k, band, kernel.tables)
     operands: dict[str, Any] = {
         name: array.ravel().reshape((*array.shape[:-2], 1, -1))

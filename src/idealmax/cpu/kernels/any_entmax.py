@@ -3,7 +3,7 @@
 With an *anchor* entry of probability q, an entry whose score is d above the anchor's has the probability
 `(q^β + β·d)^(1/β)`. Up to α = 2 the anchor is the peak. Beyond, a probability rises infinitely steeply from
 the threshold, so the anchor is the lowest entry that has any. Either way the probabilities are convex in q
-and move no faster than it does. Newton's steps from q = 1 therefore never overshoot, and lose no digits.
+and move no faster than it does. Newton's steps from above therefore never overshoot, and lose no digits.
 """
 
 from __future__ import annotations
@@ -48,8 +48,13 @@ class Entmax(Kernel):
         self.beta = scalars["beta"].to("float64")
         self.tolerance = 2.0 ** -(RESULT_BITS[variant.result] + 1)
 
-    def anchor(self, tile: Tile, theta: Theta, peak: Value) -> Value:
-        return peak
+    def anchor(self, tile: Tile, theta: Theta, peak: Value) -> tuple[Value, Value]:
+        """With a q that is not too small."""
+        return peak, peak.full(1)
+
+    def allowance(self, guess: Guess) -> Value | float:
+        """By how much the sum may exceed 1. It moves at least 1/q times as fast as q."""
+        return self.tolerance
 
     def guess(self, peak: Shift, anchor: Shift, q: Value) -> Guess:
         return Guess(peak, peak, q, power(self, q, Pair.of(self.beta.widen(q.lanes))), q)
@@ -74,13 +79,14 @@ class Entmax(Kernel):
 
     def reduce(self, tile: Tile, theta: Theta) -> tuple[Guess, Value]:
         highest = find_peak(tile, theta)
-        peak, anchor = self.shift(theta, highest), self.shift(theta, self.anchor(tile, theta, highest))
-        search = Variable((self.guess(peak, anchor, tile.zero.full(1)), tile.zero, tile.zero == 0))
+        entry, start = self.anchor(tile, theta, highest)
+        peak, anchor = self.shift(theta, highest), self.shift(theta, entry)
+        search = Variable((self.guess(peak, anchor, start), tile.zero, tile.zero == 0))
         for _ in repeat(lambda: search.get()[2].any()):
             guess, _, searching = search.get()
             total, slope = tile.fold(Together(Sum(2), Sum(UNROLL)), lambda at, g=guess: self.terms(at, g))  # type: ignore[misc]
             residual = (total.hi - 1) + total.lo
-            searching &= residual > maximum(2 * _EPSILON, self.tolerance * guess.largest)
+            searching &= (residual > 2 * _EPSILON) & (residual > self.allowance(guess))
             # A step stops just short, since its rounding error may be large beside the q that it leads to.
             share = maximum(residual / slope.rounded() * (1 - 32 * _EPSILON), _EPSILON)
             q = select(searching, guess.q * maximum(1 - share, _EPSILON), guess.q)
@@ -109,7 +115,11 @@ class SteepEntmax(Entmax):
     def is_out(self, rise: Value, base: Value) -> Value:
         return rise < 0
 
-    def anchor(self, tile: Tile, theta: Theta, peak: Value) -> Value:
+    def allowance(self, guess: Guess) -> Value:
+        """The anchor may have all of it."""
+        return self.tolerance * guess.largest
+
+    def anchor(self, tile: Tile, theta: Theta, peak: Value) -> tuple[Value, Value]:
         """By bisection. An entry has some probability if those above it leave any when it has none."""
         shift = self.shift(theta, peak)
 
@@ -131,7 +141,11 @@ class SteepEntmax(Entmax):
             narrowed = either(total.rounded() >= 1, (above, top), (bottom, below))
             undecided.set(either(bottom <= top, narrowed, (bottom, top)))
         top = undecided.get()[1]
-        return tile.fold(Min(), lambda at: lowest(at, at(theta).orient(at("x")) > at(top)))
+        anchor = tile.fold(Min(), lambda at: lowest(at, at(theta).orient(at("x")) > at(top)))
+        # The threshold is no lower than the next entry down, which bounds q.
+        reach = -self.beta * self.shift(theta, anchor).gap(top)
+        most = power(self, reach, Pair.of(self.beta.widen(reach.lanes)).reciprocal())
+        return anchor, select(reach < 1, most, 1)
 
 
 class EntmaxGradient(Kernel):

@@ -14,7 +14,7 @@ from idealmax.cpu.kernels.core import Softmax
 from idealmax.cpu.kernels.weights import Weights
 from idealmax.cpu.pairs import INF, Pair, product
 from idealmax.cpu.passes import Mass, Merger, probabilities, sum_exp
-from idealmax.cpu.reducers import Add, NanFlag, Sum, Together
+from idealmax.cpu.reducers import Add, NanFlag, PositiveSum, Sum, Together
 from idealmax.cpu.simd import Value, fma, maximum, rarely, select
 from idealmax.cpu.theta import Theta
 from idealmax.cpu.tiles.tile import UNROLL, Cursor, Fetch, Tile
@@ -50,6 +50,7 @@ class SoftmaxGradient(Kernel):
     """
 
     streams = ("x", "dy")
+    one_row = True  # several rows of x, dy and y would not stay in the first-level cache between the passes
     divides = False
     """Whether `Σ g` is not just 1."""
 
@@ -58,7 +59,7 @@ class SoftmaxGradient(Kernel):
         return maximum(0, y) if self.has("where") or self.has("masked") else y
 
     def _sums(self) -> Together:
-        return Together(Sum(UNROLL), Sum(UNROLL), Add(), Add() if self.divides else None)
+        return Together(Sum(UNROLL), PositiveSum(UNROLL), Add(), Add() if self.divides else None)
 
     def reduce(self, tile: Tile, theta: Theta) -> Sums:
         def hopeful(at: Cursor) -> tuple[Value | None, ...]:

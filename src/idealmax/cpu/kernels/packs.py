@@ -18,10 +18,10 @@ ENTRIES, EXPONENTIALS, GRADIENTS = range(3)
 
 
 class Lines(NamedTuple):
-    """`count` rows or columns from `first` on, one to a lane. Lanes past the count repeat the last."""
+    """`size` rows or columns from `first` on, one to a lane. Lanes past those repeat the last."""
 
     first: Value
-    count: Value
+    size: Value
     lanes: int
 
 
@@ -37,11 +37,11 @@ class Matrix(NamedTuple):
         return self.view.origin + position * self.along * size + line * self.across * size
 
     def _addresses(self, lines: Lines, position: Value) -> list[Pointer]:
-        offsets = (minimum(lane, lines.count - 1) for lane in range(lines.lanes))
+        offsets = (minimum(lane, lines.size - 1) for lane in range(lines.lanes))
         return [self._address(lines.first + offset, position) for offset in offsets]
 
     def is_dense(self, lines: Lines) -> Value:
-        return (lines.count == lines.lanes) & (self.across == 1)
+        return (lines.size == lines.lanes) & (self.across == 1)
 
     def load(self, lines: Lines, position: Value, dense: bool = False) -> Value:
         if dense:

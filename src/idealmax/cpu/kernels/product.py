@@ -180,7 +180,7 @@ class LogMatMulExp(Kernel):
         return top, select(top > -INF, total.get().rounded(), 1)
 
     def finish(self, panel: Pack, strip: Pack, sums: StackArray[Value]) -> None:
-        for lane in loop(0, strip.lines.count):
+        for lane in loop(0, strip.lines.size):
             self.put(panel, self.n, strip.lines.first + lane, self.logarithm(panel, strip, lane, sums[lane]))
 
     def logarithm(self, panel: Pack, strip: Pack, lane: Value, total: Value) -> Value:
@@ -214,7 +214,7 @@ class LogMatMulExpGradient(LogMatMulExp):
         with when(strip.lines.first == 0):
             for position in loop(0, self.k):
                 panel.at(GRADIENTS, position).store(_ZERO)
-        for lane in loop(0, strip.lines.count):
+        for lane in loop(0, strip.lines.size):
             dy = self.rows_of("dy", self.n).load(panel.lines, strip.lines.first + lane)
             trusted = (sums[lane] >= _TRUSTED) & (abs(dy) < 2.0**500)
             sums[lane] = select(trusted, dy / sums[lane], 0)
@@ -225,7 +225,7 @@ class LogMatMulExpGradient(LogMatMulExp):
                     panel, strip, lane, top, floor=-745 if self.is_fine else -200
                 ):
                     add(position, select(trusted, 0, product(e, share)))
-        shares = [select(strip.lines.count > lane, sums[word(lane)], 0) for lane in range(COLUMNS)]
+        shares = [select(strip.lines.size > lane, sums[word(lane)], 0) for lane in range(COLUMNS)]
         for position in loop(0, self.k):
             total = _ZERO
             for column, share in enumerate(shares):
