@@ -50,6 +50,7 @@ TORCH_MODES = {
     "twice": lambda f: twice(loss(f)),
     "jacfwd": lambda f: torch.func.jacfwd(f, (0, 1)),
     "hessian": lambda f: torch.func.hessian(loss(f), 1),
+    "vectorized": lambda f: lambda *leaves: torch.autograd.functional.jacobian(f, leaves, vectorize=True),
     "vmap of grad": lambda f: lambda a, b: torch.func.vmap(torch.func.grad(loss(f), 1), (0, None))(a, b[0]),
     "compiled": lambda f: backward(torch.compile(loss(f), fullgraph=True, backend="aot_eager")),
     "vector": lambda f: backward(lambda a, b: f(a[0, :1], b[0]).sum()),

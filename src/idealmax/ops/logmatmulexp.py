@@ -27,7 +27,7 @@ from idealmax.ops.matrices import adopted, alike, as_matrices, stack_of, stretch
 from idealmax.ops.softmax import logsumexp, softmax
 
 FEW_TERMS = 2**15
-"""Up to here a logsumexp is done before the product's kernel has been set up."""
+"""Up to here a logsumexp is done before the product's kernel is set up; with a gradient, up to a quarter."""
 BLOCK_TERMS = 2**20
 """The most that the formulas hold at once, unless one row has more."""
 _add = quiet(np.add)
@@ -50,14 +50,11 @@ def logmatmulexp(a: Array, b: Array, *, dtype: Any = None) -> Array:
         return logsumexp(b, 0, bias=a[:, None], dtype=dtype)
     a, b, batch, shape = as_matrices(a, b)
     (m, k), n = a.shape[-2:], b.shape[-1]
+    may_differentiate = library == "jax" or (library == "torch" and (a.requires_grad or b.requires_grad))
+    few = FEW_TERMS // 4 if may_differentiate else FEW_TERMS
     if k == 1 and library == "numpy" and dtype is None:
         y = _add(a, b)
-    elif (
-        prod(batch) * m * k * n <= FEW_TERMS
-        or min(m, n) < 2
-        or m * n < (16 if batch else 64)
-        or _is_long(m, k, n)
-    ):
+    elif prod(batch) * m * k * n <= few or _is_thin(batch, m, n) or _is_long(m, k, n):
         y = _over_terms(logsumexp, a, b, dtype)
     elif library == "numpy":
         y = LOGMATMULEXP.value(stretched(a, (*batch, m, k)), b, dtype)
@@ -89,6 +86,11 @@ def grad_logmatmulexp(dy: Array, a: Array, b: Array, *, dtype: Any = None) -> tu
             gradient = _sum(xp, gradient, shared)
         found.append(gradient.reshape(like.shape))
     return found[0], found[1]
+
+
+def _is_thin(batch: Shape, m: int, n: int) -> bool:
+    """Whether the kernel would use each exponential too few times. In a stack it also saves on layouts."""
+    return min(m, n) < 2 or m * n < (16 if batch else 64)
 
 
 def _is_long(m: int, k: int, n: int) -> bool:
@@ -188,7 +190,8 @@ LOGMATMULEXP, _GRADIENT = LogMatMulExp(), _Gradient()
 
 
 def _flip(matrices: Array) -> Array:
-    return matrices.swapaxes(-1, -2)
+    last = matrices.ndim - 1
+    return Space(matrices, "float32").xp.permute_dims(matrices, (*range(last - 1), last, last - 1))
 
 
 def _height(a: Array, b: Array) -> int:

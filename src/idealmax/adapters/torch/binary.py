@@ -58,9 +58,12 @@ class _WithForwardMode(_Binary):
         return sum(op.tangent(wrt, t, *ctx.saved_tensors, ctx.dtype) for wrt, t in changes if t is not None)
 
 
+_eager: Any = super(Function, _Binary).apply  # all that `Function.apply` adds is for `torch.func`
+
+
 def differentiable(name: str, a: Tensor, b: Tensor, dtype: Any) -> Any:
     if is_dynamo_compiling():
         return _Binary.apply(name, a, b, dtype)  # type: ignore[no-untyped-call]
-    if a.requires_grad or b.requires_grad or needs_operator(a, b):
+    if needs_operator(a, b):
         return _WithForwardMode.apply(name, a, b, dtype)  # type: ignore[no-untyped-call]
-    return _Binary.forward(name, a, b, dtype)
+    return (_eager if a.requires_grad or b.requires_grad else _Binary.forward)(name, a, b, dtype)
