@@ -9,10 +9,10 @@ from idealmax import special
 
 class Check:
     def pytest_collection_modifyitems(self, items):
+        special.patch()  # not sooner: on import, the tests look SciPy's functions up in a table of its own
         for name in ("softmax", "log_softmax", "logsumexp"):
             assert getattr(items[0].module, name) is getattr(special, name)
 
-special.patch()
 arguments = ["-q", "-p", "no:cacheprovider", "--pyargs", "scipy.special.tests.test_logsumexp"]
 sys.exit(pytest.main(arguments, [Check()]))
 """

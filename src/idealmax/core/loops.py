@@ -30,7 +30,8 @@ def by_rows(step: Callable[..., Array], height: int, *arrays: Array) -> Array:
         blocks = (
             [array[..., first : first + height, :] for array in arrays] for first in range(0, rows, height)
         )
-        return space.xp.concat([step(*block) for block in blocks], axis=-2)
+        join = getattr(space.xp, "cat", space.xp.concat)  # PyTorch's older vmap knows only this name
+        return join([step(*block) for block in blocks], axis=-2)
     jax, xp = load("jax"), space.xp
     one = jax.checkpoint(lambda row: step(*(part[..., None, :] for part in row))[..., 0, :])
     return xp.moveaxis(jax.lax.map(one, [xp.moveaxis(a, -2, 0) for a in arrays], batch_size=height), 0, -2)

@@ -18,7 +18,7 @@ from idealmax.cpu.pairs import INF, Pair
 from idealmax.cpu.passes import find_peak, gaps
 from idealmax.cpu.powers import TINY, exp, power
 from idealmax.cpu.reducers import Max, Min, NanFlag, Sum, Together
-from idealmax.cpu.simd import Value, Variable, either, maximum, minimum, rarely, repeat, select
+from idealmax.cpu.simd import Value, Variable, either, maximum, minimum, rarely, repeat, select, when
 from idealmax.cpu.theta import Theta
 from idealmax.cpu.tiles.tile import UNROLL, Cursor, Tile
 from idealmax.cpu.variant import Role, Variant
@@ -46,6 +46,7 @@ class Entmax(Kernel):
     def __init__(self, variant: Variant, scalars: dict[str, Value]) -> None:
         super().__init__(variant, scalars)
         self.beta = scalars["beta"].to("float64")
+        self.minus_inverse = -1 / self.beta
         self.tolerance = 2.0 ** -(RESULT_BITS[variant.result] + 1)
 
     def anchor(self, tile: Tile, theta: Theta, peak: Value) -> tuple[Value, Value]:
@@ -68,14 +69,20 @@ class Entmax(Kernel):
         base, zero = at(guess.q_to_beta) + rise, rise.full(0)
         out = self.is_out(rise, base)
 
-        def inside() -> tuple[Value, Value]:
+        terms = Variable((zero, zero))
+        with when((~out).any()):
             safe = maximum(TINY, base)
-            log_ratio = rough_log1p_ratio(-self.beta * gaps(at, guess.peak), safe) * (-1 / self.beta)
+            log_ratio = rough_log1p_ratio(-self.beta * gaps(at, guess.peak), safe) * self.minus_inverse
             p = at(guess.largest) * exp(self, log_ratio)
             found = either(rise == 0, (at(guess.q),) * 2, (p, p * (at(guess.q_to_beta) / safe)))
-            return either(out, (zero, zero), found)
+            terms.set(either(out, (zero, zero), found))
+        return terms.get()
 
-        return rarely((~out).any(), inside, (zero, zero))
+    def leap(self, total: Value, slope: Value) -> Value:
+        """A factor for q that is safe too, and from afar much less: Newton's step for `total^β` in `q^β`."""
+        beta = Pair.of(self.beta.widen(total.lanes))
+        ratio = 1 - (1 - power(self, total, beta.scaled(-1))) * total / slope
+        return power(self, ratio + 2.0**-24, beta.reciprocal())  # the margin covers all roundings
 
     def reduce(self, tile: Tile, theta: Theta) -> tuple[Guess, Value]:
         highest = find_peak(tile, theta)
@@ -89,7 +96,11 @@ class Entmax(Kernel):
             searching &= (residual > 2 * _EPSILON) & (residual > self.allowance(guess))
             # A step stops just short, since its rounding error may be large beside the q that it leads to.
             share = maximum(residual / slope.rounded() * (1 - 32 * _EPSILON), _EPSILON)
-            q = select(searching, guess.q * maximum(1 - share, _EPSILON), guess.q)
+            factor = Variable(maximum(1 - share, _EPSILON))
+            with when((residual > 1).any()):
+                leap = self.leap(total.rounded(), slope.rounded())
+                factor.set(select((residual > 1) & (leap < factor.get()), leap, factor.get()))
+            q = select(searching, guess.q * factor.get(), guess.q)
             search.set((self.guess(peak, anchor, q), residual * 0, searching & (q > _EPSILON**2)))
         return search.get()[:2]
 
@@ -114,6 +125,10 @@ class SteepEntmax(Entmax):
 
     def is_out(self, rise: Value, base: Value) -> Value:
         return rise < 0
+
+    def leap(self, total: Value, slope: Value) -> Value:
+        """Here that step could overshoot."""
+        return total.full(1)
 
     def allowance(self, guess: Guess) -> Value:
         """The anchor may have all of it."""
