@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from idealmax.cpu.floats import FLOATS
 from idealmax.cpu.kernel import Kernel
 from idealmax.cpu.log import log1p_ratio, rough_log1p_ratio
 from idealmax.cpu.pairs import Pair, exact_sum
-from idealmax.cpu.simd import Value, constant, fma, maximum, minimum, select, target
+from idealmax.cpu.simd import Value, fma, maximum, minimum, select
 from idealmax.cpu.theta import Theta
 
 TINY = 2.0**-1000
@@ -14,12 +15,7 @@ TINY = 2.0**-1000
 
 def exp(kernel: Kernel, x: Value) -> Value:
     """For x up to 600, to the precision of the kernel's result. It is 0 for −inf and NaN for NaN."""
-
-    def scaled(x: Value) -> Value:
-        return kernel.shift(Theta.ordinary("float64"), x.full(0)).exp(x)
-
-    zero = constant(0, "float64", target.TARGET.vector_bytes // 8)  # LLVM folds one register, but not several
-    return scaled(x) * (1 / scaled(zero).lane(0))
+    return kernel.shift(Theta.ordinary("float64"), x.full(0)).exp(x) * 2.0 ** -FLOATS["float64"].lift
 
 
 def log(x: Value, rough: bool = False) -> Pair:

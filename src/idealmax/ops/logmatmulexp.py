@@ -101,7 +101,13 @@ def _is_long(m: int, k: int, n: int) -> bool:
 def _autodiff(library: str) -> Any:
     if library == "jax":
         return load("idealmax.adapters.jax.binary")
-    from idealmax.adapters.torch import binary  # `torch.compile` can follow only this kind of import
+    from torch.compiler import is_dynamo_compiling  # `torch.compile` can follow only this kind of import
+
+    if is_dynamo_compiling():
+        from idealmax.adapters.torch import traceable
+
+        return traceable
+    from idealmax.adapters.torch import binary
 
     return binary
 

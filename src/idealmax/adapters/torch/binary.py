@@ -11,9 +11,9 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd import Function
-from torch.compiler import is_dynamo_compiling
 
 from idealmax.adapters.torch.autograd import needs_operator
+from idealmax.adapters.torch.private import forward_ad, may_be_batched
 from idealmax.core.op import OPS
 
 
@@ -30,26 +30,17 @@ class _Binary(Function):
         ctx.name, a, b, _ = inputs
         ctx.dtype = output.dtype
         ctx.save_for_backward(a, b)
-        if not is_dynamo_compiling():
-            ctx.save_for_forward(a, b)
+        ctx.save_for_forward(a, b)
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> Any:
         op: Any = OPS[ctx.name]
         a, b = ctx.saved_tensors
-        again = torch.is_grad_enabled() or (not is_dynamo_compiling() and _has_tangents(dy))
+        again = torch.is_grad_enabled() or forward_ad._current_level >= 0 or may_be_batched(dy)
         find = op.plain_gradient if again else op.gradient_for
         da = find("a", dy, a, b).sum_to_size(a.shape) if ctx.needs_input_grad[1] else None
         db = find("b", dy, a, b).sum_to_size(b.shape) if ctx.needs_input_grad[2] else None
         return None, da, db, None
-
-
-def _has_tangents(dy: Tensor) -> bool:
-    return torch.autograd.forward_ad._current_level >= 0 or torch._C._functorch.is_legacy_batchedtensor(dy)
-
-
-class _WithForwardMode(_Binary):
-    """`torch.compile` takes no function that has a `jvp`."""
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Any) -> Any:
@@ -62,8 +53,6 @@ _eager: Any = super(Function, _Binary).apply  # all that `Function.apply` adds i
 
 
 def differentiable(name: str, a: Tensor, b: Tensor, dtype: Any) -> Any:
-    if is_dynamo_compiling():
-        return _Binary.apply(name, a, b, dtype)  # type: ignore[no-untyped-call]
     if needs_operator(a, b):
-        return _WithForwardMode.apply(name, a, b, dtype)  # type: ignore[no-untyped-call]
+        return _Binary.apply(name, a, b, dtype)  # type: ignore[no-untyped-call]
     return (_eager if a.requires_grad or b.requires_grad else _Binary.forward)(name, a, b, dtype)
