@@ -6,19 +6,19 @@ from idealmax.core.scores import Scores
 from idealmax.cpu.binding.recipe import Fit, Source
 from idealmax.cpu.declared import Beyond, Declared, Given, Launch
 from idealmax.cpu.kernel import Kernel
-from idealmax.cpu.kernels.heap import Heap
+from idealmax.cpu.kernels.ranking import SHORT_ROW_BYTES, bytes_for
 from idealmax.cpu.kernels.top_k import TopK, TopKByHeap
 from idealmax.cpu.kernels.top_k_gradient import TopKGradient, TopKGradientByHeap
 from idealmax.cpu.results import LIKE_X, Array, New
 
 MOST_PASSED = 2048
-"""Up to this many entries in all of k passes over a slice, the passes are faster than a heap."""
-LONGEST_PASSED = 2048
-"""In a slice of up to this many bytes they are for any k: a pass costs less than an insertion."""
+"""Up to this many entries in all of k passes over a slice, it goes to the kernels for short slices."""
+LONGEST_PASSED = SHORT_ROW_BYTES
+"""A slice of up to this many bytes does for any k."""
 
 
 def _launch(by_passes: type[Kernel], by_heap: type[Kernel], log: bool, **operands: Given | New) -> Launch:
-    beyond = Beyond(by_heap, LONGEST_PASSED, Heap.bytes_for)
+    beyond = Beyond(by_heap, LONGEST_PASSED, bytes_for)
     return Launch(by_passes, operands, ("log",) * bool(log), one_axis=True, most=MOST_PASSED, beyond=beyond)
 
 

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from typing import Any, ClassVar
+from collections.abc import Iterator
+from typing import ClassVar, NamedTuple
 
+from idealmax.cpu.exp import Shift
 from idealmax.cpu.kernels.core import LogSumExp
-from idealmax.cpu.kernels.heap import Entry, highest
+from idealmax.cpu.kernels.heap import Entry
+from idealmax.cpu.kernels.ranking import Ranking
+from idealmax.cpu.kernels.walk import each_row, put_in_row
 from idealmax.cpu.pairs import INF
-from idealmax.cpu.passes import Mass, sum_exp
+from idealmax.cpu.passes import Mass, Normaliser, sum_exp
 from idealmax.cpu.reducers import Reducer
 from idealmax.cpu.simd import Value, Variable, either, loop, select, when
 from idealmax.cpu.theta import Theta
@@ -16,6 +19,21 @@ from idealmax.cpu.tiles.tile import Cursor, Tile
 from idealmax.cpu.variant import Role
 
 _NOWHERE = 2**31 - 1
+_FEW = 2
+"""Up to this k, passes over a short row are faster than ranking its candidates."""
+
+
+class _Finish(NamedTuple):
+    """What turns a slice's keys into its values."""
+
+    shift: Shift
+    total: Value | Normaliser
+    """The logarithm of the sum, if the values are logarithms."""
+    nan_flag: Value
+
+    def value(self, key: Value) -> Value:
+        shift, total = self.shift, self.total
+        return shift.gap(key, total) if isinstance(total, Value) else total.apply(shift.exp(key))
 
 
 class _First(Reducer):
@@ -43,7 +61,7 @@ def by_rank(tile: Tile, theta: Theta, k: Value) -> Iterator[tuple[Value, Entry]]
 
 
 class TopK(LogSumExp):
-    """For a few of a few: each pass finds the entry that ranks next, in all slices of a tile at once."""
+    """For short slices, or a few of a few: k is no more than `Ranking.on_stack` allows."""
 
     roles: ClassVar[dict[str, Role]] = {"k": "scalar", "values": "slice", "indices": "slice"}
     splits = False
@@ -51,33 +69,48 @@ class TopK(LogSumExp):
     def reduce(self, tile: Tile, theta: Theta) -> Mass:
         return sum_exp(self, tile, theta, total=not self.has("log"), apart=self.has("log"))[0]
 
-    def _reporter(self, tile: Tile, theta: Theta, mass: Mass) -> Callable[[Value, Entry], None]:
-        shift, has_nan = self.shift(theta, mass.peak), mass.nan_flag() != 0
-        finish = mass.log_total(shift).hi if self.has("log") else mass.normaliser()
-
-        def report(rank: Value, entry: Entry) -> None:
-            key = entry.key.widen(tile.lanes)
-            value = shift.gap(key, finish) if isinstance(finish, Value) else finish.apply(shift.exp(key))
-            tile.put("values", value, rank)
-            tile.put("indices", select(has_nan, rank, entry.position.to("int64")), rank)
-
-        return report
+    def _finish(self, theta: Theta, mass: Mass) -> _Finish:
+        shift = self.shift(theta, mass.peak)
+        return _Finish(
+            shift, mass.log_total(shift).hi if self.has("log") else mass.normaliser(), mass.nan_flag()
+        )
 
     def conclude(self, tile: Tile, theta: Theta, state: Mass) -> None:
-        report = self._reporter(tile, theta, state)
-        for rank, entry in by_rank(tile, theta, self.scalars["k"]):
-            report(rank, entry)
+        k, finish = self.scalars["k"], self._finish(theta, state)
+        if self.variant.layout != "rows":
+            self._by_passes(tile, finish)
+            return
+        with when(k > _FEW):
+            self._row_by_row(tile, finish, Ranking.on_stack(k, tile.zero))
+        with when(k <= _FEW):
+            self._by_passes(tile, finish)
+
+    def _by_passes(self, tile: Tile, finish: _Finish) -> None:
+        for rank, found in by_rank(tile, finish.shift.theta, self.scalars["k"]):
+            tile.put("values", finish.value(found.key), rank)
+            tile.put("indices", select(finish.nan_flag != 0, rank, found.position.to("int64")), rank)
+
+    def _row_by_row(self, tile: Tile, finishes: _Finish, ranking: Ranking) -> None:
+        k, size = self.scalars["k"], tile.zero.itemsize
+        for row, finish in each_row(tile, finishes):
+            has_nan = finish.nan_flag.lane(0) != 0
+            with when(~has_nan):
+                ranking.find(row, finish.shift.theta, k)
+            for first in loop(0, k, tile.lanes):  # the values take the place of the keys
+                keys = ranking.keys + first * size
+                keys.store(finish.value(select(has_nan, 0, keys.load(self.dtype, tile.lanes))))
+            for rank in loop(0, k):
+                value, position = ranking[rank]
+                put_in_row(row, "values", value, rank)
+                put_in_row(row, "indices", select(has_nan, rank, position), rank)
 
 
 class TopKByHeap(TopK):
+    """For long rows, whose `Ranking` and its heap are in the kernel's room."""
+
     splits = True
-    one_row = True
     longest_panel = 0
 
-    def conclude(self, tile: Any, theta: Theta, state: Mass) -> None:
-        k, report = self.scalars["k"], self._reporter(tile, theta, state)
-        heap = highest(tile, theta, k, tile.block.room)
-        with when(state.nan_flag().lane(0) == 0):
-            heap.sort(k)
-        for rank in loop(0, k):
-            report(rank, heap[rank + 1])
+    def conclude(self, tile: Tile, theta: Theta, state: Mass) -> None:
+        k = self.scalars["k"]
+        self._row_by_row(tile, self._finish(theta, state), Ranking(tile.block.room, k, tile.zero))
