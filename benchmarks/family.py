@@ -23,8 +23,12 @@ SELECTING = {
     "sample min_p": partial(calls.sample, min_p=0.05),
     "sparsemax": partial(calls.sparse, function="sparsemax"),
     "entmax15": partial(calls.sparse, function="entmax15"),
+    "entmax 1.25": partial(calls.any_entmax, alpha=1.25),
+    "entmax 3": partial(calls.any_entmax, alpha=3.0),
 }
 OTHERS = {
+    "logmeanexp": calls.logmeanexp,
+    "logmatmulexp": calls.logmatmulexp,
     "log_prob": calls.log_prob,
     "cross_entropy": calls.cross_entropy,
     "entropy": calls.entropy,

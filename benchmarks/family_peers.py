@@ -199,6 +199,30 @@ def sparse(inputs, function):
     )
 
 
+def any_entmax(inputs, alpha):
+    """The package's bisection, with its default of 50 steps."""
+    theirs = partial(entmax.entmax_bisect, tensor(inputs.x), alpha)
+    return partial(idealmax.entmax, inputs.x, alpha), {"entmax": theirs}
+
+
+def logmeanexp(inputs):
+    x, tx, log_n = inputs.x, tensor(inputs.x), float(np.log(inputs.x.shape[1]))
+    return partial(idealmax.logmeanexp, x), {
+        "PyTorch": lambda: tx.logsumexp(-1).sub_(log_n),
+        "JAX": jitted(lambda x: jax.nn.logsumexp(x, -1) - log_n, x),
+    }
+
+
+def logmatmulexp(inputs):
+    """The logits times a matrix of 8 columns. `benchmarks.log_space` has other shapes."""
+    a, b = inputs.x, np.resize(inputs.other, (inputs.x.shape[1], 8))
+    ta, tb = tensor(a), tensor(b)
+    return partial(idealmax.logmatmulexp, a, b), {
+        "PyTorch": lambda: (ta[..., None] + tb).logsumexp(1),
+        "JAX": jitted(lambda a, b: jax.nn.logsumexp(a[..., None] + b, 1), a, b),
+    }
+
+
 def grad_of_map(inputs, function):
     y, dy = getattr(special, function)(inputs.x, -1), inputs.other
 

@@ -18,6 +18,9 @@ OUTCOMES = {
     "gaussian_mixture": lambda v: np.allclose([v["means"], v["shares"]], [[-2, 3], [0.3, 0.7]], rtol=0.05),
     "sinkhorn": lambda v: np.allclose(v["plan"].sum(0), v["demand"], rtol=1e-3),
     "fine_tuning": lambda v: v["losses"][-1] < v["losses"][0] / 4,
+    "hidden_markov": lambda v: (
+        np.isclose(v["by_steps"], v["by_halves"], rtol=1e-12) and v["by_steps"] > v["if_fair"]
+    ),
     "calibration": lambda v: abs(v["temperature"] - 2.5) < 0.1,
 }
 

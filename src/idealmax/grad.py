@@ -14,18 +14,21 @@ from idealmax.core.axes import FIRST, LAST, UNSET, Axis, along
 from idealmax.core.scores import Array
 from idealmax.ops.cross_entropy import op_for as cross_entropy_op
 from idealmax.ops.cumulative import LOGCUMSUMEXP
+from idealmax.ops.entmax import ENTMAX15, SPARSEMAX, entmax_op
 from idealmax.ops.entropy import ENTROPY, KL_DIVERGENCE
 from idealmax.ops.jensen_shannon import JS_DIVERGENCE
 from idealmax.ops.linear_gradients import linear_cross_entropy, linear_log_prob
 from idealmax.ops.log_prob import op_for as log_prob_op
+from idealmax.ops.logmatmulexp import grad_logmatmulexp as logmatmulexp
+from idealmax.ops.mean import LOGMEANEXP
 from idealmax.ops.projection import JACOBIAN
 from idealmax.ops.segments import SEGMENT_LOG_SOFTMAX, SEGMENT_LOGSUMEXP, SEGMENT_SOFTMAX
 from idealmax.ops.softmax import LOG_SOFTMAX, LOGSUMEXP, SOFTMAX
-from idealmax.ops.sparse import ENTMAX15, SPARSEMAX
 from idealmax.ops.top_k import TOP_K
 
 __all__ = [
     "cross_entropy",
+    "entmax",
     "entmax15",
     "entropy",
     "jacobian",
@@ -36,6 +39,8 @@ __all__ = [
     "log_prob",
     "log_softmax",
     "logcumsumexp",
+    "logmatmulexp",
+    "logmeanexp",
     "logsumexp",
     "segment_log_softmax",
     "segment_logsumexp",
@@ -126,6 +131,28 @@ def entmax15(
     return apply(ENTMAX15.grad, (y, along(axis, dim), theta, temperature, where, bias, dtype, dy))
 
 
+def entmax(
+    dy: Array,
+    y: Array,
+    alpha: float,
+    axis: Axis = LAST,
+    *,
+    dim: Axis = UNSET,
+    theta: float | Array | None = None,
+    temperature: float | Array | None = None,
+    where: Array | None = None,
+    bias: Array | None = None,
+    dtype: Any = None,
+) -> Array:
+    """`θ·g·(dy − Σ g·dy / Σ g)`, where `g = y^(2 − α)` within the support of `y`, the result of `entmax`.
+
+    >>> entmax([1.0, 0.0, 9.0], [0.75, 0.25, 0.0], 3).round(3)
+    array([ 1., -1.,  0.])
+    """
+    op, own = entmax_op(alpha)
+    return apply(op.grad, (y, along(axis, dim), theta, temperature, where, bias, dtype, dy, *own))
+
+
 def jacobian(
     y: Array,
     axis: int = LAST,
@@ -166,6 +193,28 @@ def logsumexp(
     """
     own = (dy, keepdims)
     return apply(LOGSUMEXP.grad, (x, along(axis, dim), theta, temperature, where, bias, dtype, *own))
+
+
+def logmeanexp(
+    dy: Array,
+    x: Array,
+    axis: Axis = LAST,
+    *,
+    dim: Axis = UNSET,
+    keepdims: bool = False,
+    theta: float | Array | None = None,
+    temperature: float | Array | None = None,
+    where: Array | None = None,
+    bias: Array | None = None,
+    dtype: Any = None,
+) -> Array:
+    """The same as `logsumexp`'s, from which the function differs by a constant.
+
+    >>> logmeanexp(1.0, [2.0, 2.0])
+    array([0.5, 0.5])
+    """
+    own = (dy, keepdims)
+    return apply(LOGMEANEXP.grad, (x, along(axis, dim), theta, temperature, where, bias, dtype, *own))
 
 
 def log_prob(

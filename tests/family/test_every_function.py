@@ -34,6 +34,7 @@ X = np.random.default_rng(0).random((3, 3)).astype(np.longdouble)  # which needs
 
 def arguments(function, x, index, ids):
     given = {"x": x, "y": x, "dy": 1.0, "k": 1, "index": index, "target": index, "segment_ids": ids, "rng": 0}
+    given["alpha"] = 1.3
     return {name: given[name] for name in inspect.signature(function).parameters if name in given}
 
 

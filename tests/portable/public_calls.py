@@ -52,6 +52,8 @@ FORWARD = {
     "softmax": lambda a, **o: idealmax.softmax(a["x"], 0, **o),
     "log_softmax": lambda a, **o: idealmax.log_softmax(a["x"], 0, **o),
     "logsumexp": lambda a, **o: idealmax.logsumexp(a["x"], 0, keepdims=True, **o),
+    "logmeanexp": lambda a, **o: idealmax.logmeanexp(a["x"], 0, **o),
+    "entmax": lambda a, **o: idealmax.entmax(a["x"], 2.5, 0, **o),
     "top_k": lambda a, **o: idealmax.top_k(a["x"], 2, 0, **o),
     "log_prob": lambda a, **o: idealmax.log_prob(a["x"], a["index"], 0, **o),
     "cross_entropy": lambda a, **o: idealmax.cross_entropy(
@@ -74,6 +76,8 @@ GRADIENTS = {
     "grad.log_softmax": lambda a, **o: grad.log_softmax(a["full"], a["x"], 0, **o),
     "grad.sparsemax": lambda a, **o: grad.sparsemax(a["full"], a["x"], 0, **o),
     "grad.entmax15": lambda a, **o: grad.entmax15(a["full"], a["x"], 0, **o),
+    "grad.entmax": lambda a, **o: grad.entmax(a["full"], a["x"], 2.5, 0, **o),
+    "grad.logmeanexp": lambda a, **o: grad.logmeanexp(a["each"], a["x"], 0, **o),
     "grad.jacobian": lambda a, **o: grad.jacobian(a["full"], 0, **o),
     "grad.logsumexp": lambda a, **o: grad.logsumexp(a["each"], a["x"], 0, **o),
     "grad.top_k": lambda a, **o: grad.top_k(a["two"], a["x"], 2, 0, log=True, **o),

@@ -29,6 +29,8 @@ CALLS = {
     "logsumexp": idealmax.logsumexp,
     "sparsemax": idealmax.sparsemax,
     "entmax15": idealmax.entmax15,
+    "entmax": lambda x, **o: idealmax.entmax(x, 1.3, **o),
+    "logmeanexp": idealmax.logmeanexp,
     "entropy": idealmax.entropy,
     "logcumsumexp": idealmax.logcumsumexp,
     "log_prob": lambda x, **o: idealmax.log_prob(x, like(x, INDEX), **o),

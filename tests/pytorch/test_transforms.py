@@ -19,6 +19,9 @@ each_call = pytest.mark.parametrize("name", CALLS)
 
 OWN = {
     "logsumexp": ((False,), (3,)),
+    "logmeanexp": ((False,), (3,)),
+    "logmatmulexp": ((OTHER.T,), (3, 3)),
+    "entmax": ((1.3,), (3, 5)),
     "entropy": ((), (3,)),
     "log_prob": ((INDEX,), (3,)),
     "cross_entropy": ((IGNORING, None, -100, 0.0, "mean"), ()),
@@ -43,8 +46,12 @@ def test_opcheck(name):
     own, shape = OWN.get(name.removeprefix("grad_"), ((), (3, 5)))
     x = normal(3, 5).softmax(-1)
     if name.startswith("grad_") and name != "grad_jacobian":
-        own = (normal(*shape), *own, *(("x",) if name.endswith("_divergence") else ()))
-    x.requires_grad_(not name.startswith("grad_") and name != "sample_and_log_prob")
+        own = (
+            normal(*shape),
+            *own,
+            *(("x",) if name.endswith("_divergence") else ("b",) if "matmul" in name else ()),
+        )
+    x.requires_grad_(not name.startswith(("grad_", "logmatmulexp")) and name != "sample_and_log_prob")
     report = torch.library.opcheck(
         getattr(torch.ops.idealmax, name), (x, [1], None, None, None, None, None, *own)
     )

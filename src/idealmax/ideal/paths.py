@@ -125,7 +125,7 @@ def which(fn: Callable[..., Any] | str, *arguments: Any, **keywords: Any) -> Met
         raise ValueError(f"fn must be one of idealmax's functions, such as idealmax.softmax, not {fn!r}")
     parameters = signature(function := _FUNCTIONS[name]).parameters
     given = signature(function).bind_partial(*arguments, **keywords).arguments
-    logits = "x" if "x" in parameters else "y"
+    logits = next(name for name in ("x", "y", "a") if name in parameters)
     if (x := given.get(logits, given.get("dy"))) is None:
         raise TypeError(f"which needs the array that {name} would be given")
     missing = dict.fromkeys(

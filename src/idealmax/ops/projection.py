@@ -23,7 +23,7 @@ class Projection(Op):
 
     @quiet
     def gradient(self, scores: Scores, dy: Array) -> Array:
-        rows, y, has_nan = _forward(scores)
+        rows, y, has_nan = result_rows(scores)
         xp, live = rows.xp, y > 0
         g, dy = xp.where(live, y**self.power, 0.0), xp.where(live, rows.like_x(dy), 0.0)
         return rows.gradient(g * rows.centred(dy, g), live, has_nan)
@@ -34,7 +34,7 @@ class Projection(Op):
         return g * centred(xp, at.sum, xp.where(y == 0, 0.0, dy), g)
 
 
-def _forward(scores: Scores) -> tuple[Rows, Array, Array]:
+def result_rows(scores: Scores) -> tuple[Rows, Array, Array]:
     """The rows, the result `y` with 0 where it is excluded, and which slices are NaN."""
     rows = Rows(scores)
     xp, where = rows.xp, rows.arranged.where
@@ -52,7 +52,7 @@ class Jacobian(Op):
 
     @quiet
     def formula(self, scores: Scores) -> Array:
-        rows, y, has_nan = _forward(scores)
+        rows, y, has_nan = result_rows(scores)
         xp, index = rows.xp, rows.space.arange(rows.n)
         complement = xp.where(y > LIKELY, rows.sum(xp.where(y > LIKELY, 0.0, y)), 1 - y)
         factors = xp.where(index[:, None] == index[None, :], complement[..., None, :], 0 - y[..., None, :])

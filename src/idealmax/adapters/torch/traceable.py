@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from idealmax.adapters.torch import autograd
+from idealmax.adapters.torch import autograd, binary
 
 run_operator = torch.compiler.allow_in_graph(autograd.run_operator)
+differentiable = torch.compiler.allow_in_graph(binary.differentiable)
 
 
 def own_copy(argument: Any) -> Any:
