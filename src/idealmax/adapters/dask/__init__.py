@@ -15,13 +15,15 @@ import numpy as np
 from dask.base import is_dask_collection
 
 from idealmax.adapters.dask import tree
-from idealmax.adapters.dask.blocks import Blocks, Operand
+from idealmax.adapters.dask.blocks import Blocks, Operand, each_block
 from idealmax.adapters.numpy import NUMPY, NumPy
 from idealmax.core.axes import Shape
 from idealmax.core.library import Decision, Library
 from idealmax.core.op import OWN, Arguments, Op, packed
 from idealmax.core.scores import Array, Scores, refuse_mask
 from idealmax.core.space import quiet
+
+_elemwise = getattr(da, "elemwise", da.core.elemwise)  # query planning brings its own
 
 
 def apply(op: Op, arguments: Arguments, out: Any = None) -> Any:
@@ -35,10 +37,27 @@ def decide(op: Op, arguments: Arguments) -> Decision:
     return _DASK.decide(op, arguments)
 
 
+class _Namespace:
+    """NumPy's functions. Under query planning, a Dask array takes part in none of them but the ufuncs."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(np, name)
+
+    def where(self, *arrays: Any) -> Array:
+        if not any(isinstance(array, da.Array) for array in arrays):
+            return np.where(*arrays)
+        dtype = np.result_type(*(getattr(array, "dtype", array) for array in arrays[1:]))
+        return _elemwise(np.where, *arrays, dtype=dtype)
+
+    def squeeze(self, array: Array, axis: tuple[int, ...]) -> Array:
+        return array[tuple(0 if a in axis else slice(None) for a in range(array.ndim))]
+
+
 class _Dask(NumPy):
     """Arguments in memory are checked as NumPy's are. Nothing is expanded to a value per slice."""
 
     name, defers = "dask", True
+    xp: Any = _Namespace()
     unwrap, dense = Library.unwrap, Library.dense
 
     def check(self, op: Op, arguments: Arguments) -> tuple[Scores, tuple[Any, ...]]:
@@ -73,7 +92,7 @@ class _Dask(NumPy):
 
     def sum(self, array: Array, divisor: Any = 1.0) -> Array:
         wide = np.result_type(
-            np.float64, getattr(divisor, "dtype", "f8"), array.dtype if array.itemsize > 8 else "f8"
+            np.float64, getattr(divisor, "dtype", "f8"), array.dtype if array.dtype.itemsize > 8 else "f8"
         )
         return _each(_ratio, wide, _each(np.asarray, wide, da.asarray(array)), divisor).sum()
 
@@ -139,9 +158,8 @@ def _ratio(values: Array, divisor: Any) -> Array:
 
 
 def _each(function: Callable[..., Any], dtype: Any, first: Array, *others: Any) -> Array:
-    """`function` of arrays with the same chunks, or with no axes, in silence."""
-    meta = np.empty((0,) * first.ndim, dtype)
-    return da.map_blocks(partial(_cast, function, dtype), first, *others, token="idealmax-each", meta=meta)
+    """`each_block`, in silence and with the results in `dtype`."""
+    return each_block(partial(_cast, function, dtype), dtype, first, *others)
 
 
 @quiet

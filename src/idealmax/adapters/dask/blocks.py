@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import dask.array as da
 import numpy as np
-from dask.base import tokenize
 
 from idealmax.adapters.numpy import unwrap
 from idealmax.core.op import Result, Rule, unpacked
@@ -62,7 +61,7 @@ class Blocks:
             task,
             self.all_axes,
             *(part for operand in lazy.values() for part in operand),
-            name=f"idealmax-{tokenize(task, list(lazy.values()))}",
+            token="idealmax",
             align_arrays=False,
             meta=np.empty((0,) * self.x.ndim),
         )
@@ -87,6 +86,21 @@ class Blocks:
             align_arrays=False,
             meta=np.empty((0,) * len(axes), dtype),
         )
+
+
+def each_block(function: Callable[..., Any], dtype: Any, first: Array, *others: Any) -> Array:
+    """`function` of arrays with the same chunks. The `others` may also have no axes, or be numbers."""
+    axes = tuple(range(first.ndim))
+    indexed = [(value, axes[: value.ndim] if isinstance(value, da.Array) else None) for value in others]
+    return da.blockwise(
+        function,
+        axes,
+        first,
+        axes,
+        *(part for pair in indexed for part in pair),
+        token="idealmax",
+        meta=np.empty((0,) * first.ndim, dtype),
+    )
 
 
 def _run(function: Callable[..., Any], settings: Any, fixed: list[Any], places: Any, *blocks: Any) -> Any:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import dask.array as da
 import numpy as np
 
-from idealmax.adapters.dask.blocks import Blocks, Operand
+from idealmax.adapters.dask.blocks import Blocks, Operand, each_block
 from idealmax.core.chunks import Chunk, Summary, state_of, wide_theta
 from idealmax.core.op import Op, Result, Rule
 from idealmax.core.scores import Array, Scores
@@ -49,7 +49,7 @@ def reduce(blocks: Blocks, op: Op, operands: list[Any], wanted: list[Result]) ->
             return blocks.take(
                 blocks.map(partial(_normalise, op), Operand(merged, blocks.all_axes)), 0, result
             )
-        concluded = merged.map_blocks(partial(_conclude, op, settings), token="idealmax", meta=merged._meta)
+        concluded = each_block(partial(_conclude, op, settings), merged.dtype, merged)
         return blocks.take(concluded, item, result)
 
     return [array(item, result) for item, result in enumerate(wanted)]
