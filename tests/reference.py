@@ -1,11 +1,16 @@
 """The right answers, and the distance from them in ULPs. Shares no code with the package.
 
-`softmax`, `log_softmax` and `logsumexp` take the package's arguments and return long doubles that are within
-a hundredth of a float64 ULP. They need a long double wider than float64. Most tests only need `check`:
+`softmax`, `log_softmax` and `logsumexp` take the package's arguments and return arrays of the type `WIDE`
+that are within a hundredth of a float64 ULP. Most tests only need `check`:
 
     check("softmax", idealmax.softmax(x, 0, theta=2), x, 0, theta=2)
+
+`WIDE` is long double where that is wider than float64. On Windows and on Apple's processors it is not, and
+the quadruple precision of NumPy's package numpy-quaddtype takes its place; `IDEALMAX_TEST_QUAD=1` picks that
+anywhere. It has no `np.clip` and no `np.einsum`, and idealmax itself does not take it.
 """
 
+import os
 from math import prod
 from typing import NamedTuple
 
@@ -13,12 +18,14 @@ import ml_dtypes
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-WIDE = np.longdouble
+if np.finfo(np.longdouble).nmant >= 63 and os.environ.get("IDEALMAX_TEST_QUAD") != "1":
+    WIDE = np.longdouble
+else:
+    from numpy_quaddtype import QuadPrecision as WIDE
+
 FUNCTIONS = ("softmax", "log_softmax", "logsumexp")
 BOUND = {"float16": 1, "bfloat16": 1, "float32": 4, "float64": 4}
 DTYPES = tuple(BOUND)
-
-assert np.finfo(WIDE).nmant >= 63, "the reference needs a long double that is wider than float64"
 
 
 class Answers(NamedTuple):
@@ -99,7 +106,8 @@ def ulps(got, exact, scale=0):
     with np.errstate(all="ignore"):
         value = widen(got)
         size = np.maximum(np.abs(exact), np.abs(scale))
-        spacing = np.ldexp(WIDE(1), np.frexp(np.maximum(size, tiny))[1] - 1 - info.nmant)
+        normal = np.maximum(size, tiny)
+        spacing = normal / np.frexp(normal)[0] * 2.0 ** (-1 - info.nmant)
         # An infinite result stands for every value past the end of the type's range.
         nearest = np.where(np.isinf(value), np.copysign(np.maximum(beyond, np.abs(exact)), value), value)
         errors = np.abs(nearest - exact) / spacing
@@ -121,7 +129,7 @@ def check_digits(got, wanted, bound=None):
 
 
 def widen(array):
-    """`array` in long double."""
+    """`array` in the type `WIDE`."""
     return (array.astype(np.float32) if array.dtype.name == "bfloat16" else array).astype(WIDE)
 
 
@@ -151,7 +159,8 @@ def _by_rows(x, keep, scale, divides):
     gap = np.where(live, gap, -np.inf)
     terms = np.exp(gap) * (1 + np.where(limit | (gap < -20_000), 0, gap_low))
     at_top = gap == 0
-    rest = np.where(at_top, 0, terms).sum(1, keepdims=True) + np.maximum(at_top.sum(1, keepdims=True) - 1, 0)
+    others = np.where(at_top, 0, terms).sum(1, keepdims=True, initial=0)
+    rest = others + np.maximum(at_top.sum(1, keepdims=True) - 1, 0)
 
     peak = np.where(flat | (top == 0), 0, top / scale if divides else top * scale)
     peak = np.where(live.any(1, keepdims=True), peak, -np.inf)

@@ -1,4 +1,6 @@
-"""The family in long double, along the last axis, from the reference softmax. `x` includes any bias."""
+"""The family in the reference's wide type, along the last axis, from the reference softmax. `x` includes any
+bias.
+"""
 
 import numpy as np
 import reference
