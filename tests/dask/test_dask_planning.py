@@ -22,7 +22,8 @@ for names, positions, eager in [(CALLS, -1, ()), (ACROSS_CHUNKS, 5, ()), (losses
     a = operands(convert, 1, "float64")
     for name in names:
         results = listed(CALLS[name](a, 1, theta=a.theta, where=a.where, bias=a.bias))
-        for got, right in zip(dask.compute(*results, scheduler="sync"), expected(name, 1, "float64"), strict=True):
+        results = dask.compute(*results, scheduler="sync")
+        for got, right in zip(results, expected(name, 1, "float64"), strict=True):
             np.testing.assert_allclose(got, right, 1e-13, err_msg=name)
 """
 

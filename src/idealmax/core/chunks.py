@@ -7,14 +7,16 @@ the whole. It works in a wider type, so that the number of chunks adds nothing t
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from idealmax.core.axes import per_slice_shape
+from idealmax.core.op import Arguments, Op
 from idealmax.core.scores import Array, Scores
 from idealmax.core.space import Space
-from idealmax.core.state import State, load, log_probabilities
+from idealmax.core.state import State, load, log_probabilities, merge
 from idealmax.core.theta import Theta
 
 Summary = dict[str, Array]
@@ -46,6 +48,13 @@ def wide_theta(scale: float | Array | None, reciprocal: bool, work: str) -> Thet
 
 def state_of(summary: Summary, suffix: str = "") -> State:
     return State(summary["peak" + suffix], summary["rest" + suffix])
+
+
+def merged(op: Op, summaries: Sequence[Summary], axes: Axes, theta: Theta, settings: Arguments) -> Summary:
+    """One summary for neighbouring chunks. `settings` are the own arguments, with None for each array."""
+    parts = {name: np.concatenate([summary[name] for summary in summaries], axes[0]) for name in summaries[0]}
+    whole = merge(state_of(parts), axes, theta)._asdict()
+    return whole | op.merge(parts, whole, axes, theta, *settings)
 
 
 def log_shares(parts: State, whole: State, theta: Theta) -> Array:

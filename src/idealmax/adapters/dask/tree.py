@@ -9,11 +9,10 @@ import dask.array as da
 import numpy as np
 
 from idealmax.adapters.dask.blocks import Blocks, Operand, each_block
-from idealmax.core.chunks import Chunk, Summary, state_of, wide_theta
+from idealmax.core.chunks import Chunk, Summary, merged, wide_theta
 from idealmax.core.op import Op, Result, Rule
 from idealmax.core.scores import Array, Scores
 from idealmax.core.space import quiet
-from idealmax.core.state import merge
 
 _FAN_IN = 32  # summaries per merging task
 
@@ -31,7 +30,7 @@ def reduce(blocks: Blocks, op: Op, operands: list[Any], wanted: list[Result]) ->
     axis, settings = blocks.axes[0], [None if isinstance(value, Operand) else value for value in operands]
     starts = Operand(da.from_array(np.cumsum((0, *blocks.x.chunks[axis][:-1])), 1), (axis,))
     parts = blocks.map(partial(_summarise, op, blocks.x.shape[axis]), starts, *operands)
-    merged = da.reduction(
+    whole = da.reduction(
         parts,
         _unchanged,
         partial(_combine, op, settings),
@@ -47,9 +46,9 @@ def reduce(blocks: Blocks, op: Op, operands: list[Any], wanted: list[Result]) ->
     def array(item: int, result: Result) -> Array:
         if result.rule is Rule.ENTRIES:
             return blocks.take(
-                blocks.map(partial(_normalise, op), Operand(merged, blocks.all_axes)), 0, result
+                blocks.map(partial(_normalise, op), Operand(whole, blocks.all_axes)), 0, result
             )
-        concluded = each_block(partial(_conclude, op, settings), merged.dtype, merged)
+        concluded = each_block(partial(_conclude, op, settings), whole.dtype, whole)
         return blocks.take(concluded, item, result)
 
     return [array(item, result) for item, result in enumerate(wanted)]
@@ -81,11 +80,8 @@ def _combine(op: Op, settings: Any, nested: Any, axis: Any, computing_meta: bool
     listed = nested if isinstance(nested, list) else [nested]
     while isinstance(listed[0], list):
         listed = [part for inner in listed for part in inner]
-    summary, scale = listed[0]
-    parts = {name: np.concatenate([part.summary[name] for part in listed], axis[0]) for name in summary}
-    theta = wide_theta(*scale)
-    whole = merge(state_of(parts), axis, theta)._asdict()
-    return _Part(whole | op.merge(parts, whole, axis, theta, *settings), scale)
+    scale = listed[0].scale
+    return _Part(merged(op, [part.summary for part in listed], axis, wide_theta(*scale), settings), scale)
 
 
 @quiet

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from idealmax.adapters.torch import device, host
+from idealmax.adapters.torch import device, host, onnx
 from idealmax.adapters.torch.tensors import adopt, tensors_among, type_name
 from idealmax.core import arguments as checks
 from idealmax.core import dtypes
@@ -38,6 +38,12 @@ REGISTERED = [op for op in OPS.values() if op.public]
 
 def operator(op: Op) -> Any:
     return getattr(torch.ops.idealmax, op.name).default
+
+
+def signature(op: Op) -> str:
+    """The operator's schema without its name."""
+    parameters = ", ".join(f"{argument.type} {argument.name}" for argument in op.arguments)
+    return f"({parameters}) -> ({', '.join('Tensor' for _ in op.results(*[None] * len(op.own)))})"
 
 
 def typed(op: Op, arguments: Arguments) -> list[Any]:
@@ -70,13 +76,13 @@ def _run(op: Op, x: Tensor, axes: list[int], *others: Any) -> Any:
 
 
 def _dense(result: Tensor) -> Tensor:
-    """In the layout that `_describe` promises."""
+    """In the layout that `describe` promises."""
     if result.storage_offset() == 0 and result.is_contiguous():
         return result
     return result.clone(memory_format=torch.contiguous_format)
 
 
-def _describe(op: Op, *arguments: Any) -> Any:
+def describe(op: Op, *arguments: Any) -> Any:
     """Empty results. The arguments are checked when the operator runs."""
     given, x = dict(zip(op.names, arguments, strict=True)), arguments[X]
     dtype = result_type(x, arguments[DTYPE])
@@ -125,12 +131,11 @@ def _batched(op: Op, info: Any, dims: tuple[Any, ...], *arguments: Any) -> Any:
 
 
 for _op in REGISTERED:
-    _parameters = ", ".join(f"{argument.type} {argument.name}" for argument in _op.arguments)
-    _results = ", ".join("Tensor" for _ in _op.results(*[None] * len(_op.own)))
-    LIBRARY.define(f"{_op.name}({_parameters}) -> ({_results})", tags=(torch.Tag.pt2_compliant_tag,))
+    LIBRARY.define(_op.name + signature(_op), tags=(torch.Tag.pt2_compliant_tag,))
     LIBRARY.impl(_op.name, partial(_run, _op), "CompositeExplicitAutograd")
-    torch.library.register_fake(f"idealmax::{_op.name}", partial(_describe, _op), lib=LIBRARY)
+    torch.library.register_fake(f"idealmax::{_op.name}", partial(describe, _op), lib=LIBRARY)
     torch.library.register_vmap(f"idealmax::{_op.name}", partial(_batched, _op), lib=LIBRARY)
+    onnx.register(_op, LIBRARY)
 
 # Unlike `clone`, a compiler neither removes this nor repeats it in the backward pass.
 LIBRARY.define("copy(Tensor x) -> Tensor", tags=(torch.Tag.pt2_compliant_tag,))

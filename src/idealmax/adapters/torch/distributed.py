@@ -1,0 +1,147 @@
+"""DTensors. Each process runs the op on its own shard, with every argument sharded to match.
+
+Where slices span processes, `exchange` merges their summaries. An op that has no summary is first sharded
+along another axis. A placement says how a tensor lies along one dimension of the device mesh.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from math import prod
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
+
+from idealmax.adapters.torch import exchange, parts
+from idealmax.adapters.torch.device import Tensors
+from idealmax.adapters.torch.tensors import widest
+from idealmax.core.op import AXIS, OWN, Arguments, Op, Result, Rule, X, packed, unpacked
+
+Layout = list[int | None]
+"""For each dimension of the mesh, the axis of x that it shards, or None."""
+
+
+def apply(op: Op, arguments: Arguments) -> Any:
+    values = parts.as_tensors(op, arguments)
+    x, axes = values[X], values[AXIS]
+    _check(op, values)
+    given = [p.dim % x.ndim if type(p) is Shard else None for p in x.placements]
+    layout = given if x.is_cpu and exchange.serves(op) else _with_whole_slices(x, given, axes)
+    if op.random:
+        values[-1] = _from_first_process(parts.uniforms(op, values), x.device_mesh)
+    shards = parts.each_tensor(op, values, partial(_shard, x, axes, layout))
+    spans = any(a in axes for a in layout)
+    run = _span(x, axes, layout).run if spans else parts.run
+    batches = [Replicate() if a is None or a in axes else Partial() for a in layout]
+    if parts.has_total(op, values) and (spans or Partial() in batches):
+        ys = _Totals(run, shards, x.device_mesh, batches).total(op, x)
+    else:
+        ys = run(op, shards)
+    results = zip(unpacked(ys), op.results(*values[OWN:]), strict=True)
+    return packed([_assembled(y, result, x, axes, layout, given) for y, result in results])
+
+
+def _check(op: Op, arguments: Arguments) -> None:
+    """Check the whole shapes, so that every process raises the same error before any waits for another."""
+    x, values = arguments[X], list(arguments)
+    for at, value in enumerate(arguments):
+        if isinstance(value, DTensor) and value.device_mesh != x.device_mesh:
+            raise ValueError(f"{op.names[at]} is on {value.device_mesh}, but x is on {x.device_mesh}")
+        if isinstance(value, Tensor):
+            if any(type(size) is not int for size in value.shape):
+                return  # `torch.compile` has made a length symbolic
+            values[at] = torch.empty(value.shape, dtype=value.dtype, device="meta")
+    if op.random:
+        values[-1] = partial(torch.empty, device="meta")
+    grouped = getattr(op, "forward", op).grouped  # then the check must read the ids, which every process gets
+    Tensors().check(op, values[:OWN] if grouped else values)
+
+
+def _with_whole_slices(x: DTensor, given: Layout, axes: Sequence[int]) -> Layout:
+    """Each mesh dimension that cuts the slices moves to the longest free axis, if that is long enough."""
+    layout = [None if a in axes else a for a in given]
+    for dimension, axis in enumerate(given):
+        free = [a for a in range(x.ndim) if a not in axes and a not in layout]
+        if axis in axes and free:
+            longest = max(free, key=lambda a: x.shape[a])
+            layout[dimension] = longest if x.shape[longest] >= x.device_mesh.size(dimension) else None
+    return layout
+
+
+def _placements(layout: Layout, along: Sequence[int | None]) -> list[Placement]:
+    """For a tensor whose axes run `along` those of x."""
+    return [Shard(along.index(a)) if a is not None and a in along else Replicate() for a in layout]
+
+
+def _shard(x: DTensor, axes: Sequence[int], layout: Layout, name: str, value: Tensor, rule: Rule) -> Tensor:
+    """This process's part of an argument. A plain tensor is taken to be the same on every process."""
+    mesh = x.device_mesh
+    if not isinstance(value, DTensor):
+        if not value.ndim and not value.requires_grad:
+            return value
+        value = DTensor.from_local(value, mesh, [Replicate()] * mesh.ndim)
+    along = [] if rule is Rule.POSITIONS else parts.axes_of(rule, x.ndim, axes, value.ndim)
+    along = [
+        a if a is not None and size == x.shape[a] else None
+        for a, size in zip(along, value.shape, strict=False)
+    ]
+    placements = _placements(layout, along)
+    # Where processes hold the same values but work on different entries, their gradients add up.
+    gradients = [
+        Partial() if a is not None and p.is_replicate() else p
+        for a, p in zip(layout, placements, strict=True)
+    ]
+    if list(value.placements) != placements or gradients != placements:
+        value = value.redistribute(mesh, placements)
+    return _waited(value.to_local(grad_placements=gradients))
+
+
+def _waited(tensor: Tensor) -> Tensor:
+    """A collective's result is a subclass until its first use, and would not reach the kernels directly."""
+    return tensor.clone() if hasattr(tensor, "trigger_wait") else tensor
+
+
+def _assembled(
+    y: Tensor, result: Result, x: DTensor, axes: Sequence[int], layout: Layout, given: Layout
+) -> DTensor:
+    """The DTensor of which `y` is this process's part, sharded along the axes that x was given with."""
+    along = parts.axes_of(result.rule, x.ndim, axes, y.ndim)
+    shape = torch.Size([size if a is None else x.shape[a] for a, size in zip(along, y.shape, strict=True)])
+    stride = tuple(prod(shape[a + 1 :]) for a in range(len(shape)))
+    placements, wanted = _placements(layout, along), _placements(given, along)
+    whole = DTensor.from_local(y.contiguous(), x.device_mesh, placements, shape=shape, stride=stride)
+    return whole if wanted == placements else whole.redistribute(x.device_mesh, wanted)
+
+
+def _span(x: DTensor, axes: Sequence[int], layout: Layout) -> exchange.Span:
+    """Each mesh dimension in turn cuts what the last one left, as `torch.chunk` does."""
+    mesh, start, length = x.device_mesh, 0, x.shape[axes[0]]
+    for dimension, axis in enumerate(layout):
+        if axis == axes[0]:
+            step = -(-length // mesh.size(dimension))
+            offset = min(step * mesh.get_local_rank(dimension), length)
+            start, length = start + offset, min(step, length - offset)
+    groups = [mesh.get_group(dimension).group_name for dimension, a in enumerate(layout) if a in axes]
+    return exchange.Span(" ".join(reversed(groups)), start, x.shape[axes[0]])
+
+
+def _from_first_process(values: Tensor, mesh: Any) -> Tensor:
+    """Processes that hold the same slice must draw the same, however each is seeded."""
+    own = torch.zeros_like(values) if any(mesh.get_coordinate()) else values
+    return _waited(DTensor.from_local(own, mesh, [Partial()] * mesh.ndim).full_tensor())
+
+
+class _Totals(parts.Totals):
+    """`batches` is `Partial` for the mesh dimensions along which processes hold different slices."""
+
+    def __init__(self, run: Any, arguments: Arguments, mesh: Any, batches: Sequence[Placement]) -> None:
+        super().__init__(run, arguments)
+        self.mesh, self.batches = mesh, batches
+
+    def sum(self, terms: Tensor, divisor: Any = 1) -> Tensor:
+        if terms.ndim:
+            terms = DTensor.from_local(terms.sum(dtype=widest(terms)), self.mesh, self.batches).full_tensor()
+        return super().sum(terms, divisor)
