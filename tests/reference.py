@@ -16,7 +16,6 @@ from typing import NamedTuple
 
 import ml_dtypes
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
 
 if np.finfo(np.longdouble).nmant >= 63 and os.environ.get("IDEALMAX_TEST_QUAD") != "1":
     WIDE = np.longdouble
@@ -55,7 +54,7 @@ def answers(x, axis=-1, *, theta=None, temperature=None, where=None, bias=None, 
     """All three functions at once."""
     keep = ~np.ma.getmaskarray(x) & (True if where is None else np.asarray(where))
     x = np.asarray(x)
-    axes = tuple(range(x.ndim)) if axis is None or x.ndim == 0 else normalize_axis_tuple(axis, x.ndim)
+    axes = tuple(range(x.ndim)) if axis is None or x.ndim == 0 else _listed(axis, x.ndim)
     others = tuple(a for a in range(x.ndim) if a not in axes)
     order = others + axes
     kept_shape = tuple(1 if a in axes else size for a, size in enumerate(x.shape))
@@ -131,6 +130,10 @@ def check_digits(got, wanted, bound=None):
 def widen(array):
     """`array` in the type `WIDE`."""
     return (array.astype(np.float32) if array.dtype.name == "bfloat16" else array).astype(WIDE)
+
+
+def _listed(axis, ndim):
+    return tuple(range(ndim)[a] for a in (axis if isinstance(axis, tuple | list) else [axis]))
 
 
 def _input(x, bias, dtype):
