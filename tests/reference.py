@@ -17,7 +17,8 @@ from typing import NamedTuple
 import ml_dtypes
 import numpy as np
 
-if np.finfo(np.longdouble).nmant >= 63 and os.environ.get("IDEALMAX_TEST_QUAD") != "1":
+HAS_LONG_DOUBLE = np.finfo(np.longdouble).nmant >= 63
+if HAS_LONG_DOUBLE and os.environ.get("IDEALMAX_TEST_QUAD") != "1":
     WIDE = np.longdouble
 else:
     from numpy_quaddtype import QuadPrecision as WIDE

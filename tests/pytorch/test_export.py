@@ -41,6 +41,8 @@ def batch(size):
 
 def in_onnx_runtime(model, *inputs, **settings):
     """The exported model, as a function of tensors."""
+    if torch.__version__ < "2.7":
+        pytest.skip("this exporter does not say that it is running")
     pytest.importorskip("onnxscript")
     runtime = pytest.importorskip("onnxruntime")
     proto = torch.onnx.export(model, inputs, dynamo=True, verbose=False, **settings).model_proto
@@ -78,6 +80,14 @@ def test_onnx_keeps_the_bound_and_the_edge_rules():
         reference.check(name, got.numpy(), x)
 
 
+@exports_onnx
+def test_onnx_takes_options_and_breaks_ties_by_index():
+    model = Module(lambda x: tuple(idealmax.top_k(x, 3, temperature=0.7, where=KEPT, bias=x[0]))).eval()
+    run = in_onnx_runtime(model, normal(3, 5).float(), dynamic_shapes=({0: torch.export.Dim("batch")},))
+    x = normal(20, 5).float().round()
+    assert_close(run(x), list(model(x)))
+
+
 def test_fx_traces_the_modules():
     traced = torch.fx.symbolic_trace(model := Classifier())
     assert_close(pickle.loads(pickle.dumps(traced))(*batch(5)), model(*batch(5)), rtol=0, atol=0)
@@ -88,13 +98,19 @@ def test_fx_traces_the_functions(portable):
         return [
             *idealmax.top_k(x, 2, temperature=temperature),
             *idealmax.softmax(x, where=KEPT.numpy(), return_logsumexp=True),
-            idealmax.log_prob(x, INDEX, temperature=temperature),
+            idealmax.cross_entropy(x, INDEX, temperature=temperature),
             idealmax.sample(x, top_k=1),
             idealmax.grad.cross_entropy(x, [0, 1, 2])[1],
         ]
 
     inputs = normal(3, 5), normal(3).exp()
     assert_close(torch.fx.symbolic_trace(function)(*inputs), function(*inputs), rtol=0, atol=0)
+
+
+def test_fx_can_record_a_function_that_looks_at_shapes():
+    model = Module(lambda x: idealmax.log_prob(x, INDEX))
+    graph = torch.fx.Tracer(autowrap_modules=(idealmax,)).trace(model)
+    assert_close(torch.fx.GraphModule(model, graph)(normal(3, 5)), model(normal(3, 5)))
 
 
 @pytest.mark.filterwarnings("ignore:The .grad attribute")  # the compiler looks at it
@@ -112,6 +128,7 @@ def test_compiled_autograd_takes_an_eager_forward_pass_whole():
     assert_close([v.grad for v in inputs], list(wanted))
 
 
+@pytest.mark.skipif(torch.__version__ < "2.7", reason="it fails there with any custom operator")
 @pytest.mark.filterwarnings("ignore:The .grad attribute")
 def test_compiled_autograd_in_a_compiled_step():
     model, (features, target) = Classifier(), batch(5)

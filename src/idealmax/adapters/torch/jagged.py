@@ -65,7 +65,11 @@ def _places(nested: Any, sequences: Tensor | slice = slice(None)) -> Tensor:
 
 def _like(x: Any, values: Tensor, ragged: int, places: Tensor | None) -> Tensor:
     """A nested tensor with x's sequences, from their entries at `places`, or from all its packed values."""
-    if places is not None:
+    if places is not None and x.lengths() is None:  # without holes, a gather is faster than a scatter
+        values = values.index_select(
+            ragged - 1, places.scatter(0, places, torch.arange(len(places), device=x.device))
+        )
+    elif places is not None:
         shape = list(values.shape)
         shape[ragged - 1] = x.values().shape[x._ragged_idx - 1]
         values = values.new_zeros(shape).index_copy(ragged - 1, places, values)

@@ -14,7 +14,8 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from idealmax.adapters.torch.device import Tensors
-from idealmax.core.op import Op
+from idealmax.core.op import OWN, Op
+from idealmax.core.scores import Options
 
 
 def register(op: Op, library: torch.library.Library) -> None:
@@ -31,8 +32,15 @@ def _lower(op: Op, mode: Any, operator: Any, types: Any, arguments: Any, keyword
     if "torch.onnx" not in sys.modules or not torch.onnx.is_in_onnx_export():
         return mode.__torch_dispatch__(operator, types, arguments, keywords)
     with mode, _WithinOnnx():
-        library = Tensors()
-        scores, own = library.check(op, arguments)
+        # The options skip their checks, which take only fixed shapes.
+        library, (x, axes, theta, temperature, where, bias, dtype) = Tensors(), arguments[:OWN]
+        scores = library.unwrap(x, axes, Options(dtype=dtype))._replace(
+            scale=theta if temperature is None else temperature,
+            reciprocal=temperature is not None,
+            where=where,
+            bias=bias,
+        )
+        scores, own = library.check_own(op, scores, arguments[OWN:])
         return op.run(library, scores, *own)
 
 
@@ -50,9 +58,9 @@ def _expm1(a: Tensor) -> Tensor:
 
 
 class _WithinOnnx(TorchFunctionMode):
-    """ONNX has neither `log1p` nor `expm1`, and the exporter's forms lose a small result's digits."""
+    """Replaces what the exporter lacks. Its own `log1p` and `expm1` would lose a small result's digits."""
 
     def __torch_function__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
-        return {torch.log1p: _log1p, torch.expm1: _expm1}.get(function, function)(
-            *arguments, **keywords or {}
-        )
+        # It refuses a stable sort, although every sort becomes TopK, which is stable.
+        keywords = {name: value for name, value in (keywords or {}).items() if name != "stable"}
+        return {torch.log1p: _log1p, torch.expm1: _expm1}.get(function, function)(*arguments, **keywords)
