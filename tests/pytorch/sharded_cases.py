@@ -151,7 +151,11 @@ def edge_table():
 def a_process_with_no_entries(axis):
     x = normal(1, 1).requires_grad_()
     sharded = spread(x, Shard(axis))
-    for call in (partial(idealmax.cross_entropy, target=[0]), idealmax.logsumexp, idealmax.sparsemax):
+    for call in (
+        partial(idealmax.cross_entropy, target=[0]),
+        partial(idealmax.logsumexp, theta=[[2.0]]),
+        idealmax.sparsemax,
+    ):
         got, wanted = whole(call(sharded)).sum(), call(x).sum()
         assert_close(got, wanted)
         assert_close(whole(torch.autograd.grad(got, sharded)[0]), torch.autograd.grad(wanted, x)[0])
@@ -195,6 +199,12 @@ def modules_autocast_and_out():
     assert idealmax.nn.Softmax(1)(sharded).placements == sharded.placements
     assert idealmax.softmax(sharded, out=sharded) is sharded
     assert_close(whole(sharded), x.softmax(1))
+
+
+@case()
+def which_names_the_kernels_of_a_shard():
+    x = normal(4, 6)
+    assert idealmax.which(idealmax.softmax, spread(x, Shard(0))) == idealmax.which(idealmax.softmax, x)
 
 
 @case("rows", "columns")

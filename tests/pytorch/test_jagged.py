@@ -52,6 +52,11 @@ def test_a_module_gives_what_its_namesake_does(axis):
     assert_close(got.values(), wanted.values())
 
 
+def test_which_names_the_kernels_of_the_values():
+    values = normal(13, 3)
+    assert idealmax.which(idealmax.softmax, jagged(values)) == idealmax.which(idealmax.softmax, values)
+
+
 def test_a_mean_loss_over_tokens():
     values, target = normal(13, 3).requires_grad_(), torch.arange(13) % 3
     got = idealmax.cross_entropy(jagged(values), jagged(target), ignore_index=1)

@@ -18,7 +18,7 @@ from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Sha
 from idealmax.adapters.torch import exchange, parts
 from idealmax.adapters.torch.device import Tensors
 from idealmax.adapters.torch.tensors import widest
-from idealmax.core.op import AXIS, OWN, Arguments, Op, Result, Rule, X, packed, unpacked
+from idealmax.core.op import AXIS, OWN, Arguments, Op, Rule, X, packed, unpacked
 
 Layout = list[int | None]
 """For each dimension of the mesh, the axis of x that it shards, or None."""
@@ -32,7 +32,7 @@ def apply(op: Op, arguments: Arguments) -> Any:
     layout = given if x.is_cpu and exchange.serves(op) else _with_whole_slices(x, given, axes)
     if op.random:
         values[-1] = _from_first_process(parts.uniforms(op, values), x.device_mesh)
-    shards = parts.each_tensor(op, values, partial(_shard, x, axes, layout))
+    shards = parts.each_tensor(op, values, partial(_argument, x, axes, layout))
     spans = any(a in axes for a in layout)
     run = _span(x, axes, layout).run if spans else parts.run
     batches = [Replicate() if a is None or a in axes else Partial() for a in layout]
@@ -41,7 +41,7 @@ def apply(op: Op, arguments: Arguments) -> Any:
     else:
         ys = run(op, shards)
     results = zip(unpacked(ys), op.results(*values[OWN:]), strict=True)
-    return packed([_assembled(y, result, x, axes, layout, given) for y, result in results])
+    return packed([_result(y, result.rule, x, axes, layout, given) for y, result in results])
 
 
 def _check(op: Op, arguments: Arguments) -> None:
@@ -76,18 +76,25 @@ def _placements(layout: Layout, along: Sequence[int | None]) -> list[Placement]:
     return [Shard(along.index(a)) if a is not None and a in along else Replicate() for a in layout]
 
 
-def _shard(x: DTensor, axes: Sequence[int], layout: Layout, name: str, value: Tensor, rule: Rule) -> Tensor:
-    """This process's part of an argument. A plain tensor is taken to be the same on every process."""
-    mesh = x.device_mesh
+def _argument(
+    x: DTensor, axes: Sequence[int], layout: Layout, name: str, value: Tensor, rule: Rule
+) -> Tensor:
+    """An argument with a value per position stays whole, and so does an axis that broadcasts."""
+    along = parts.axes_of(rule, x.ndim, axes, value.ndim)
+    for at, (axis, size) in enumerate(zip(along, value.shape, strict=True)):
+        if rule is Rule.POSITIONS or (
+            size == 1 and axis is not None and (rule is Rule.BROADCAST or x.shape[axis] != 1)
+        ):
+            along[at] = None
+    return _shard(value, x.device_mesh, layout, along)
+
+
+def _shard(value: Tensor, mesh: Any, layout: Layout, along: Sequence[int | None]) -> Tensor:
+    """This process's part. A plain tensor is taken to be the same on every process."""
     if not isinstance(value, DTensor):
         if not value.ndim and not value.requires_grad:
             return value
         value = DTensor.from_local(value, mesh, [Replicate()] * mesh.ndim)
-    along = [] if rule is Rule.POSITIONS else parts.axes_of(rule, x.ndim, axes, value.ndim)
-    along = [
-        a if a is not None and size == x.shape[a] else None
-        for a, size in zip(along, value.shape, strict=False)
-    ]
     placements = _placements(layout, along)
     # Where processes hold the same values but work on different entries, their gradients add up.
     gradients = [
@@ -104,16 +111,18 @@ def _waited(tensor: Tensor) -> Tensor:
     return tensor.clone() if hasattr(tensor, "trigger_wait") else tensor
 
 
-def _assembled(
-    y: Tensor, result: Result, x: DTensor, axes: Sequence[int], layout: Layout, given: Layout
-) -> DTensor:
-    """The DTensor of which `y` is this process's part, sharded along the axes that x was given with."""
-    along = parts.axes_of(result.rule, x.ndim, axes, y.ndim)
-    shape = torch.Size([size if a is None else x.shape[a] for a, size in zip(along, y.shape, strict=True)])
-    stride = tuple(prod(shape[a + 1 :]) for a in range(len(shape)))
+def _result(y: Tensor, rule: Rule, x: DTensor, axes: Sequence[int], layout: Layout, given: Layout) -> DTensor:
+    """The DTensor of which `y` is this process's part, sharded along the axes that x was `given` with."""
+    along = parts.axes_of(rule, x.ndim, axes, y.ndim)
+    shape = [size if a is None else x.shape[a] for a, size in zip(along, y.shape, strict=True)]
     placements, wanted = _placements(layout, along), _placements(given, along)
-    whole = DTensor.from_local(y.contiguous(), x.device_mesh, placements, shape=shape, stride=stride)
+    whole = _assembled(y, x.device_mesh, placements, shape)
     return whole if wanted == placements else whole.redistribute(x.device_mesh, wanted)
+
+
+def _assembled(part: Tensor, mesh: Any, placements: Sequence[Placement], shape: Sequence[int]) -> DTensor:
+    stride = tuple(prod(shape[a + 1 :]) for a in range(len(shape)))
+    return DTensor.from_local(part.contiguous(), mesh, placements, shape=torch.Size(shape), stride=stride)
 
 
 def _span(x: DTensor, axes: Sequence[int], layout: Layout) -> exchange.Span:

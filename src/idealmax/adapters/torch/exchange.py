@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor, distributed
-from torch.distributed.distributed_c10d import _resolve_process_group
+from torch.distributed import distributed_c10d
 
 from idealmax.adapters.numpy import NUMPY, unwrap
 from idealmax.adapters.torch import host, operators
@@ -49,6 +49,10 @@ class Span(NamedTuple):
 _SPAN = len(Span._fields)
 
 
+def _process_groups(names: Any) -> list[Any]:
+    return [distributed_c10d._resolve_process_group(name) for name in names.split()]  # type: ignore[attr-defined]
+
+
 def _checked(op: Op, chunk: Chunk, arguments: Arguments) -> tuple[Scores, list[Any]]:
     """The call on NumPy arrays. Indices are checked against the whole slice, and stay positions in it."""
     values = [host.as_array(value) if isinstance(value, Tensor) else value for value in arguments]
@@ -78,7 +82,7 @@ def _forward(op: Op, groups: str, start: int, n: int, *arguments: Any) -> Any:
     theta, results = wide_theta(scores.scale, scores.reciprocal, scores.work), []
     with at_most(torch.get_num_threads()), np.errstate(all="ignore"):
         summary = op.summarise(scores, Chunk(start, n), *own)
-        for group in map(_resolve_process_group, groups.split()):
+        for group in _process_groups(groups):
             summaries: list[Any] = [None] * group.size()
             distributed.all_gather_object(summaries, summary, group)
             summary = merged(op, summaries, scores.axes, theta, settings)
@@ -96,7 +100,7 @@ def _forward(op: Op, groups: str, start: int, n: int, *arguments: Any) -> Any:
 
 def _sum_across(groups: str, values: Tensor) -> Tensor:
     total = values.to(torch.float64, memory_format=torch.contiguous_format, copy=True)
-    for group in map(_resolve_process_group, groups.split()):
+    for group in _process_groups(groups):
         distributed.all_reduce(total, group=group)
     return total.to(values.dtype)
 

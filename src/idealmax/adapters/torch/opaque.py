@@ -15,19 +15,11 @@ from idealmax.core.loading import load
 from idealmax.core.op import OPS, Arguments
 
 
-@torch.compiler.allow_in_graph
-def inside_graph(adapter: str, name: str, *arguments: Any) -> Any:
-    """The graph gets the operators that an adapter's `apply` runs."""
+def _apply(adapter: str, name: str, *arguments: Any) -> Any:
     return load(adapter).apply(OPS[name], arguments)
 
 
-@torch.compiler.disable
-def outside_graph(adapter: str, name: str, *arguments: Any) -> Any:
-    return inside_graph(adapter, name, *arguments)
-
-
-@torch.compiler.allow_in_graph
-def gradients(name: str, arguments: Arguments, types: Types, y: Any, dy: Tensor, wanted: list[int]) -> Any:
+def _gradients(name: str, arguments: Arguments, types: Types, y: Any, dy: Tensor, wanted: list[int]) -> Any:
     """For compiled autograd, which traces the backward pass of an eager call: a gradient for each of
     `wanted`.
     """
@@ -35,3 +27,9 @@ def gradients(name: str, arguments: Arguments, types: Types, y: Any, dy: Tensor,
     by_them = kernels_give(op, arguments, wanted, readable=False)
     found = (by_kernels if by_them else by_derivative)(run, op, list(arguments), types, y, dy, wanted)
     return [found[at] for at in wanted]
+
+
+inside_graph = torch.compiler.allow_in_graph(_apply)
+"""The graph gets the operators that the adapter runs."""
+outside_graph = torch.compiler.disable(lambda *call: _apply(*call))
+gradients = torch.compiler.allow_in_graph(_gradients)

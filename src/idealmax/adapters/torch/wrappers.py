@@ -13,11 +13,17 @@ from torch.compiler import is_dynamo_compiling
 
 from idealmax.core.axes import reduced_axes
 from idealmax.core.loading import load
-from idealmax.core.op import AXIS, Arguments, Op, X
+from idealmax.core.op import AXIS, DTYPE, Arguments, Op, X
 
 
 def serves(x: Tensor) -> bool:
     return x.layout == torch.jagged or hasattr(x, "placements")
+
+
+def stand_in(arguments: Arguments) -> Arguments:
+    """For `decide`: plain x of the same type and device, as its parts are, and `dtype`."""
+    x = arguments[X]
+    return (torch.empty(1, dtype=x.dtype, device=x.device), 0, None, None, None, None, arguments[DTYPE])
 
 
 def apply(op: Op, arguments: Arguments) -> Any:
