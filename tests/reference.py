@@ -68,7 +68,7 @@ def answers(x, axis=-1, *, theta=None, temperature=None, where=None, bias=None, 
         return array.reshape([x.shape[a] for a in order]).transpose([order.index(a) for a in range(x.ndim)])
 
     scale = next(given for given in (temperature, theta, 1.0) if given is not None)
-    scale = np.broadcast_to(np.asarray(scale, np.float64), kept_shape).reshape(count, 1).astype(WIDE)
+    scale = widen(np.broadcast_to(np.asarray(scale, np.float64), kept_shape).reshape(count, 1))
     with np.errstate(all="ignore"):
         y, log_y, total, peak = _by_rows(
             rows(_input(x, bias, dtype)), rows(keep), scale, temperature is not None
@@ -99,7 +99,7 @@ def ulps(got, exact, scale=0):
 
     A wrong NaN, infinity or exact zero is infinitely far off. Except in float16, 0 may stand for a subnormal.
     """
-    got, exact = np.asarray(got), np.asarray(exact, WIDE)
+    got, exact = np.asarray(got), widen(np.asarray(exact))
     assert got.shape == exact.shape, f"the result has shape {got.shape}, not {exact.shape}"
     info = ml_dtypes.finfo(np.dtype(got.dtype.name))
     tiny, beyond = np.ldexp(WIDE(1), info.minexp), np.ldexp(WIDE(1), min(info.maxexp, 2000))
@@ -130,7 +130,8 @@ def check_digits(got, wanted, bound=None):
 
 def widen(array):
     """`array` in the type `WIDE`."""
-    return (array.astype(np.float32) if array.dtype.name == "bfloat16" else array).astype(WIDE)
+    with np.errstate(all="ignore"):  # on Windows, quadruple precision reports an overflow that is none
+        return (array.astype(np.float32) if array.dtype.name == "bfloat16" else array).astype(WIDE)
 
 
 def _listed(axis, ndim):

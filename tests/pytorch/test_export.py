@@ -23,7 +23,8 @@ class Classifier(torch.nn.Module):
 
     def forward(self, features, target):
         x = self.linear(features)
-        return self.softmax(x), self.log_softmax(x), self.loss(x, target)
+        ties = idealmax.top_k(x.round(), 3, where=KEPT, bias=x[0].round()).indices
+        return self.softmax(x), self.log_softmax(x), self.loss(x, target), ties
 
 
 class Module(torch.nn.Module):
@@ -71,21 +72,13 @@ def test_onnx_runs_a_model_on_any_batch():
 @exports_onnx
 def test_onnx_keeps_the_bound_and_the_edge_rules():
     """From an `ExportedProgram`, which already holds the operators."""
-    rng = np.random.default_rng(0)
-    edges = [c.x + [-np.inf] * (5 - len(c.x)) for c in CASES if "float32" in c.dtypes and not c.options]
-    x = np.float32([*edges, *rng.normal(size=(500, 5)) * 2.0 ** rng.uniform(-3, 6, (500, 1))])
-    model = Module(lambda x: [getattr(idealmax, name)(x) for name in reference.FUNCTIONS])
+    rng, options = np.random.default_rng(0), {"temperature": 0.7}
+    edges = [c.x + [-np.inf] * (5 - len(c.x)) for c in CASES if "float64" in c.dtypes and not c.options]
+    x = np.array([*edges, *rng.normal(size=(500, 5)) * 2.0 ** rng.uniform(-3, 9, (500, 1))])
+    model = Module(lambda x: [getattr(idealmax, name)(x, **options) for name in reference.FUNCTIONS])
     run = in_onnx_runtime(torch.export.export(model, (torch.tensor(x),)))
     for name, got in zip(reference.FUNCTIONS, run(torch.tensor(x)), strict=True):
-        reference.check(name, got.numpy(), x)
-
-
-@exports_onnx
-def test_onnx_takes_options_and_breaks_ties_by_index():
-    model = Module(lambda x: tuple(idealmax.top_k(x, 3, temperature=0.7, where=KEPT, bias=x[0]))).eval()
-    run = in_onnx_runtime(model, normal(3, 5).float(), dynamic_shapes=({0: torch.export.Dim("batch")},))
-    x = normal(20, 5).float().round()
-    assert_close(run(x), list(model(x)))
+        reference.check(name, got.numpy(), x, **options)
 
 
 def test_fx_traces_the_modules():

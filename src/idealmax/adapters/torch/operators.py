@@ -55,6 +55,7 @@ def typed(op: Op, arguments: Arguments) -> list[Any]:
     for at, (argument, value) in enumerate(zip(op.arguments, values, strict=True)):
         if at in (THETA, TEMPERATURE) and isinstance(value, Real):
             check_scale_value(argument.name, value := float(value))
+            value = onnx.constant(value)
         if value is not None and argument.type.startswith("Tensor"):
             values[at] = adopt(value, x)
         elif value is not None and argument.type in ("int", "int?"):
