@@ -4,9 +4,17 @@ import sys
 import textwrap
 from pathlib import Path
 
+import numpy as np
 import pytest
+import reference
 
 import idealmax
+
+
+def pytest_configure(config):
+    """Quadruple precision flags sound arithmetic on infinities. The package itself must still not warn."""
+    if reference.WIDE is not np.longdouble:
+        config.addinivalue_line("filterwarnings", "ignore:.* encountered in :RuntimeWarning:(?!idealmax)")
 
 
 @pytest.fixture

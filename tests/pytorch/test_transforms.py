@@ -1,5 +1,6 @@
 """The registered operators: opcheck, vmap and torch.func, torch.compile, export and autocast."""
 
+import shutil
 import subprocess
 import sys
 from functools import partial
@@ -154,6 +155,9 @@ def test_compile_writes_out():
     assert_close(x, normal(3, 5).softmax(-1))
 
 
+@pytest.mark.skipif(
+    not shutil.which("cl" if sys.platform == "win32" else "c++"), reason="needs a C++ compiler"
+)
 def test_inductor_as_the_first_use_in_a_process():
     script = """if True:
         import torch, idealmax
