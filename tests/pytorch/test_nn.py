@@ -14,7 +14,10 @@ import idealmax.nn
 @pytest.mark.parametrize("name", idealmax.nn.__all__)
 def test_signatures_and_pickling(name):
     ours = getattr(idealmax.nn, name)
-    assert inspect.signature(ours) == inspect.signature(getattr(torch.nn, name))
+    own, theirs = (
+        inspect.signature(module).parameters.values() for module in (ours, getattr(torch.nn, name))
+    )
+    assert [(p.name, p.default) for p in own if p.name != "z_loss"] == [(p.name, p.default) for p in theirs]
     assert type(pickle.loads(pickle.dumps(ours()))) is ours
 
 
@@ -40,7 +43,8 @@ def test_loss(reduction, shape, target):
 
 
 def test_one_slice_takes_a_target_of_one_entry():
-    assert_close(*(nn.CrossEntropyLoss()(normal(5), INDEX[:1]) for nn in (idealmax.nn, torch.nn)))
+    wanted = torch.nn.CrossEntropyLoss()(normal(5), INDEX[0])  # only newer releases take `INDEX[:1]`
+    assert_close(idealmax.nn.CrossEntropyLoss()(normal(5), INDEX[:1]), wanted)
 
 
 def test_a_classifier_follows_pytorch_s_loss_curve():
@@ -61,3 +65,23 @@ def test_a_classifier_follows_pytorch_s_loss_curve():
     ours = curve(idealmax.nn.CrossEntropyLoss())
     assert ours == pytest.approx(curve(torch.nn.CrossEntropyLoss()), rel=1e-5)
     assert ours[-1] < ours[0] / 3
+
+
+@pytest.mark.parametrize("name", ["Softmax", "LogSoftmax", "CrossEntropyLoss"])
+@pytest.mark.parametrize(
+    "x",
+    [
+        normal(2, 5, 3, 4).contiguous(memory_format=torch.channels_last),
+        normal(5, 3).T,
+        normal(3, 1, 5).permute(1, 2, 0),
+        normal(100, 90, 2).permute(1, 2, 0),
+    ],
+    ids=["channels last", "transposed", "an axis of 1", "many slices"],
+)
+def test_a_result_has_pytorch_s_strides(name, x):
+    loss = name == "CrossEntropyLoss"
+    arguments = (x, x.argmin(1)) if loss else (x,)
+    settings = {"reduction": "none"} if loss else {"dim": 1}
+    ours, theirs = (getattr(nn, name)(**settings)(*arguments) for nn in (idealmax.nn, torch.nn))
+    assert_close(ours, theirs, check_stride=True)
+    assert_close(ours.view(-1), theirs.view(-1))

@@ -1,172 +1,116 @@
-"""Cross-entropy, entropy and KL divergence, and their gradients."""
+"""Cross-entropy, log-probabilities, entropy and the divergences, and their gradients."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import partial
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from idealmax.core.arguments import REDUCTIONS
-from idealmax.core.numpy_types import UNROUNDED, mean, name_of, rounded
-from idealmax.core.op import OWN, Arguments
+from idealmax.core.numpy_types import named, rounded
 from idealmax.core.scores import Scores
-from idealmax.cpu.binding.recipe import Fit, Source
-from idealmax.cpu.declared import Declared, Given, Launch, Unwrap, with_binding
+from idealmax.cpu.binding.recipe import Fit
+from idealmax.cpu.calls import class_losses
+from idealmax.cpu.declared import Declared, Given, Launch, with_binding
 from idealmax.cpu.kernel import Kernel
 from idealmax.cpu.kernels.cross_entropy import CrossEntropy, CrossEntropyGradient, IndexGradient
 from idealmax.cpu.kernels.divergence import Divergence, DivergenceGradient, Origins, OtherGradient, Peaks
 from idealmax.cpu.kernels.entropy import Entropy
-from idealmax.cpu.launch import Arrays, is_traced, launch
+from idealmax.cpu.kernels.jensen_shannon import JensenShannon, JensenShannonGradient
+from idealmax.cpu.kernels.log_prob import LogProbSeveral
+from idealmax.cpu.launch import Arrays, is_traced, launch, never_traced
 from idealmax.cpu.plan import COLUMN_PIECE
 from idealmax.cpu.results import LIKE_X, PER_SLICE, Array, New, along_axis, finished
 
 
-def _loss(
-    scores: Scores, arrays: Arrays, weight: Array | None, smoothing: float, dy: Array | None = None
-) -> Any:
-    arrays["result"] = New(Fit.SLICES, scores.work)
-    if weight is not None:
-        arrays["weight"] = along_axis(scores, weight)
+def _options(
+    scores: Scores, weight: Array | None, ignored: int, smoothing: float, reduction: str, z_loss: float = 0.0
+) -> Arrays:
+    """A loss's operands, from the own arguments that follow its target."""
+    arrays = {} if weight is None else {"weight": along_axis(scores, weight)}
     if smoothing:
         arrays["smoothing"] = np.array(smoothing)
-    if dy is None:
-        return finished(launch(CrossEntropy, scores, arrays)["result"])
-    arrays |= {"slice_dy": dy if is_traced(scores) else np.asarray(dy), "y": LIKE_X}
+    if z_loss:
+        arrays["z_loss"] = np.array(z_loss)
+    return arrays
+
+
+def _loss(scores: Scores, arrays: Arrays) -> Any:
+    return finished(launch(CrossEntropy, scores, arrays | {"result": New(Fit.SLICES, scores.work)})["result"])
+
+
+def _loss_and_gradient(
+    scores: Scores, dy: Array, arrays: Arrays, out: Array | None = None
+) -> tuple[Any, Array]:
+    kernel = CrossEntropyGradient if "smoothing" in arrays or "target" in arrays else IndexGradient
+    results = {"result": New(Fit.SLICES, scores.work), "y": New(Fit.ENTRIES, into=out)}
     arrays = launch(
-        CrossEntropyGradient if smoothing or "target" in arrays else IndexGradient, scores, arrays
+        kernel, scores, arrays | {"slice_dy": dy if is_traced(scores) else np.asarray(dy)} | results
     )
     return finished(arrays["result"]), arrays["y"]
 
 
-_INDEX = Given(0, Fit.SLICES, Source.INDEX)
+@with_binding(class_losses.log_prob.binding)
+def log_prob(scores: Scores, index: Array, ignored: int | None = None) -> Any:
+    return rounded(0 - _loss(scores, {"index": index}), scores.result)
 
 
-@Declared
-def _class_losses(index: Array) -> Launch:
-    return Launch(CrossEntropy, {"index": _INDEX, "result": PER_SLICE}, one_axis=True)
+@with_binding(class_losses.log_prob_gradient.binding)
+def grad_log_prob(scores: Scores, dy: Array, index: Array, ignored: int | None = None) -> Any:
+    return _loss_and_gradient(scores, 0 - dy, {"index": index})[1]
 
 
-def _class_gradients(fit: Fit, index: Array, dy: Array) -> Launch:
-    results: dict[str, Given | New] = {"result": PER_SLICE, "y": LIKE_X}
-    return Launch(IndexGradient, {"index": _INDEX, "slice_dy": Given(1, fit), **results}, one_axis=True)
+def log_prob_several(scores: Scores, index: Array, k: int, ignored: int | None) -> Array:
+    values = New(Fit.COUNTED, None, k)
+    if not k:
+        return np.empty(values.shape(scores), named(scores.result))
+    if ignored is not None and ignored >= 0:  # the check could not read the indices
+        index = index - (index == ignored) * (ignored + 1)
+    arrays = {"index": index, "k": np.array(k), "values": values}
+    return launch(LogProbSeveral, scores, arrays)["values"]
 
 
-def _class_binding(unwrap: Unwrap, declared: Declared) -> Callable[..., Any]:
-    """The kernels give losses in the working type, so a binding serves only where that is the result's."""
-
-    def unrounded(arguments: Arguments) -> Scores | None:
-        scores = unwrap(arguments)
-        return scores if scores and scores.work == scores.result else None
-
-    return declared.binding(unrounded)
-
-
-def _gradient_binding(unwrap: Unwrap) -> Callable[..., Any]:
-    """It takes the common arguments, the index, and a `dy` per slice or a float for all."""
-    for_all, per_slice = (
-        _class_binding(unwrap, Declared(partial(_class_gradients, fit)))
-        for fit in (Fit.CHECKED_SLICES, Fit.SLICES)
+@never_traced
+@np.errstate(all="ignore")
+def grad_log_prob_several(scores: Scores, dy: Array, index: Array, k: int, ignored: int | None) -> Array:
+    """Minus the gradient of a cross-entropy whose target is `dy`, summed at the indices."""
+    (axis,), counted, target = scores.axes, index >= 0, np.zeros_like(scores.x, named(scores.work))
+    places: list[Array] = [*np.indices(index.shape, sparse=True)]
+    places[axis] = np.maximum(index, 0)
+    offsets = sum(
+        place * (stride // target.itemsize) for place, stride in zip(places, target.strides, strict=True)
     )
-    return lambda common, index, dy: (
-        for_all(*common, index, np.array(dy)) if type(dy) is float else per_slice(*common, index, dy)
-    )
+    terms = np.where(counted, dy.astype(target.dtype), 0)
+    np.add.at(target.ravel("K"), np.ravel(offsets), terms.ravel())  # it is quick only on vectors
+    arrays = {"target": target, "index": np.where(counted.any(axis), 0, -1)}
+    return _loss_and_gradient(
+        scores, np.array(-1.0), arrays, target if scores.work == scores.result else None
+    )[1]
 
 
-def _one_number(dy: Any) -> Any:
-    return float(dy) if type(dy) is np.ndarray and not dy.ndim and dy.dtype in UNROUNDED else dy
-
-
-def _log_prob_binding(unwrap: Unwrap) -> Callable[..., Any]:
-    losses = _class_binding(unwrap, _class_losses)
-    return lambda *arguments: None if (each := losses(*arguments)) is None else 0 - each
-
-
-@with_binding(_log_prob_binding)
-def log_prob(scores: Scores, index: Array) -> Any:
-    return rounded(0 - _loss(scores, {"index": index}, None, 0.0), scores.result)
-
-
-def _grad_log_prob_binding(unwrap: Unwrap) -> Callable[..., Any]:
-    gradients = _gradient_binding(unwrap)
-
-    def binding(*arguments: Any) -> Any:
-        dy, index = arguments[OWN:]
-        if type(dy := _one_number(dy)) is float or (type(dy) is np.ndarray and dy.dtype in UNROUNDED):
-            return (pair := gradients(arguments[:OWN], index, 0 - dy)) and pair[1]
-        return None
-
-    return binding
-
-
-@with_binding(_grad_log_prob_binding)
-def grad_log_prob(scores: Scores, dy: Array, index: Array) -> Any:
-    return _loss(scores, {"index": index}, None, 0.0, 0 - dy)[1]
-
-
-def _plain_divisor(target: Any, weight: Any, ignored: Any, smoothing: Any, reduction: Any) -> float:
-    """What a loss's sum is divided by; or 0 if it has weights or smoothing, or could ignore a valid class."""
-    plain = weight is None and type(ignored) is int and ignored < 0 and type(smoothing) is float
-    if not (plain and not smoothing and reduction in REDUCTIONS and type(target) is np.ndarray):
-        return 0.0
-    return float(target.size) if reduction == "mean" else 1.0
-
-
-def _reduced(losses: Any, divisor: float, reduction: str) -> Any:
-    return losses if reduction == "none" else rounded(mean(losses, divisor), name_of(losses.dtype))
-
-
-def _cross_entropy_binding(unwrap: Unwrap) -> Callable[..., Any]:
-    losses = _class_binding(unwrap, _class_losses)
-
-    def binding(*arguments: Any) -> Any:
-        target, _, _, _, reduction = own = arguments[OWN:]
-        if (divisor := _plain_divisor(*own)) and (each := losses(*arguments[:OWN], target)) is not None:
-            return _reduced(each, divisor, reduction)
-        return None
-
-    return binding
-
-
-@with_binding(_cross_entropy_binding)
-def cross_entropy(scores: Scores, target: Array, weight: Any, ignored: int, smoothing: float, _: str) -> Any:
+@with_binding(class_losses.loss.binding)
+def cross_entropy(scores: Scores, target: Array, *options: Any) -> Any:
     """The check has made every ignored target negative, which the kernels skip."""
-    return _loss(scores, {"index": target}, weight, smoothing)
+    return _loss(scores, {"index": target} | _options(scores, *options))
 
 
-def soft_cross_entropy(
-    scores: Scores, target: Array, weight: Any, ignored: int, smoothing: float, _: str
-) -> Any:
-    return _loss(scores, {"target": target}, weight, smoothing)
+def soft_cross_entropy(scores: Scores, target: Array, *options: Any) -> Any:
+    return _loss(scores, {"target": target} | _options(scores, *options))
 
 
-def _grad_cross_entropy_binding(unwrap: Unwrap) -> Callable[..., Any]:
-    gradients = _gradient_binding(unwrap)
-
-    def binding(*arguments: Any) -> Any:
-        dy, target, *_, reduction = own = arguments[OWN:]
-        divisor, dy = _plain_divisor(*own[1:]), _one_number(dy)
-        if not divisor or (type(dy) is not float and reduction != "none"):
-            return None
-        pair = gradients(arguments[:OWN], target, dy / divisor if type(dy) is float else dy)
-        return pair and (_reduced(pair[0], divisor, reduction), pair[1])
-
-    return binding
+@with_binding(class_losses.loss_and_gradient.binding)
+def grad_cross_entropy(scores: Scores, dy: Array, target: Array, *options: Any) -> Any:
+    return _loss_and_gradient(scores, dy, {"index": target} | _options(scores, *options))
 
 
-@with_binding(_grad_cross_entropy_binding)
-def grad_cross_entropy(
-    scores: Scores, dy: Array, target: Array, weight: Any, ignored: int, smoothing: float, _: str
-) -> Any:
-    return _loss(scores, {"index": target}, weight, smoothing, dy)
+def grad_soft_cross_entropy(scores: Scores, dy: Array, target: Array, *options: Any) -> Any:
+    return _loss_and_gradient(scores, dy, {"target": target} | _options(scores, *options))
 
 
-def grad_soft_cross_entropy(
-    scores: Scores, dy: Array, target: Array, weight: Any, ignored: int, smoothing: float, _: str
-) -> Any:
-    return _loss(scores, {"target": target}, weight, smoothing, dy)
+def grad_cross_entropy_z_loss_in_place(scores: Scores, dy: Array, target: Array, *options: Any) -> Any:
+    """After the loss's five options may come the array to write the gradient into."""
+    arrays = {"index": target} | _options(scores, *options[:5])
+    return _loss_and_gradient(scores, dy, arrays, *options[5:])[::-1]
 
 
 @Declared
@@ -202,3 +146,20 @@ kl_divergence = Declared(_divergence_of_short, otherwise=_divergence_of_long)
 def grad_kl_divergence(scores: Scores, dy: Array, y: Array, promote: bool, wrt: str) -> Array:
     kernel, flags = (DivergenceGradient, ["for x"]) if wrt == "x" else (OtherGradient, [])
     return _compare(kernel, scores, y, {"slice_dy": dy, "y": LIKE_X}, *flags)["y"]
+
+
+def _mixture(other: Array, share: float, other_share: float) -> Arrays:
+    return {"other": other, "share": np.array(share), "other_share": np.array(other_share)}
+
+
+def js_divergence(scores: Scores, y: Array, promote: bool, beta: float) -> Any:
+    """A half type's coarser exponential would show where p is near q."""
+    arrays = _mixture(y, beta, 1 - beta) | {"result": New(Fit.SLICES, scores.result)}
+    return finished(launch(JensenShannon, scores._replace(result=scores.work), arrays)["result"])
+
+
+def grad_js_divergence(scores: Scores, dy: Array, y: Array, promote: bool, beta: float, wrt: str) -> Array:
+    arrays = _mixture(y, beta, 1 - beta)
+    if wrt == "y":
+        scores, arrays = scores._replace(x=y), _mixture(scores.x, 1 - beta, beta)
+    return launch(JensenShannonGradient, scores, arrays | {"slice_dy": dy, "y": LIKE_X})["y"]
