@@ -161,6 +161,39 @@ def a_process_with_no_entries(axis):
         assert_close(whole(torch.autograd.grad(got, sharded)[0]), torch.autograd.grad(wanted, x)[0])
 
 
+def check_sharded(function, inputs, placements):
+    """The result and the gradients of DTensors, against those of whole tensors."""
+    sharded = [spread(v.requires_grad_(), p) for v, p in zip(inputs, placements, strict=True)]
+    got, wanted = function(*sharded), function(*inputs)
+    assert_close(whole(got), wanted)
+    found = torch.autograd.grad(whole(got).square().sum(), sharded)
+    assert_close([*map(whole, found)], [*torch.autograd.grad(wanted.square().sum(), inputs)])
+    return got
+
+
+@case()
+def loss_options_along_a_sharded_axis():
+    several = torch.tensor([[0, 4, 4, 1, 2], [3, -1, 0, 0, 1], [2, 2, -1, 4, 3]])
+    for function in (
+        partial(idealmax.cross_entropy, target=[1, -100, 4], z_loss=0.3, label_smoothing=0.1),
+        partial(idealmax.log_prob, index=[1, -1, 4], ignore_index=-1),
+        partial(idealmax.log_prob, index=several, ignore_index=-1),
+        lambda x: idealmax.js_divergence(x, x.flip(0)),
+    ):
+        check_sharded(function, [normal(3, 5)], [Shard(1)])
+
+
+@case()
+def the_output_layer():
+    def loss(h, w, bias):
+        logp, entropy = idealmax.linear_log_prob(h, w, [0, 4, 2], return_entropy=True)
+        capped = idealmax.linear_cross_entropy(h, w, [4, -100, 1], bias=bias, softcap=2.0, z_loss=0.1)
+        return capped + logp + entropy
+
+    for placements in ((Replicate(), Shard(0), Shard(0)), (Shard(0), Replicate(), Replicate())):
+        check_sharded(loss, [normal(3, 4), normal(5, 4, seed=1), normal(5)], placements)
+
+
 @case()
 def partial_sums_are_added_first():
     x = normal(3, 5)

@@ -64,6 +64,21 @@ def test_a_mean_loss_over_tokens():
     assert_close((got, *torch.autograd.grad(got, values)), (wanted, *torch.autograd.grad(wanted, values)))
 
 
+def test_the_output_layer():
+    h, w, target = normal(13, 3), normal(5, 3), torch.arange(13) % 5
+    assert_close(
+        idealmax.linear_cross_entropy(jagged(h), w, jagged(target)),
+        idealmax.linear_cross_entropy(h, w, target),
+    )
+
+
+@pytest.mark.parametrize("axis", [1, 2])
+def test_several_indices(axis):
+    x, index = jagged(normal(13, 3)), torch.tensor([1, 0, 1]).reshape((1, 3, 1) if axis == 1 else (1, 1, 3))
+    wanted = [idealmax.log_prob(v, index[0], axis - 1) for v in x.unbind()]
+    assert_close(list(idealmax.log_prob(x, index, axis).unbind()), wanted)
+
+
 def test_a_mean_loss_over_sequences():
     values, target = normal(13).requires_grad_(), torch.tensor([3, 0, -100, 2])
     padded = torch.nn.utils.rnn.pad_sequence(values.split(LENGTHS), True, -torch.inf)

@@ -16,9 +16,10 @@ from torch import Tensor, distributed
 from torch.distributed import distributed_c10d
 
 from idealmax.adapters.numpy import NUMPY, unwrap
-from idealmax.adapters.torch import host, operators
+from idealmax.adapters.torch import operators
 from idealmax.adapters.torch.gradients import TensorPoint, by_derivative
 from idealmax.adapters.torch.tensors import tensors_among, type_name
+from idealmax.adapters.torch.views import as_array, as_tensor
 from idealmax.core.chunks import Chunk, merged, wide_theta
 from idealmax.core.op import AXIS, DTYPE, OWN, THETA, Arguments, Op, Rule, X, packed, unpacked
 from idealmax.core.scores import Scores
@@ -55,7 +56,7 @@ def _process_groups(names: Any) -> list[Any]:
 
 def _checked(op: Op, chunk: Chunk, arguments: Arguments) -> tuple[Scores, list[Any]]:
     """The call on NumPy arrays. Indices are checked against the whole slice, and stay positions in it."""
-    values = [host.as_array(value) if isinstance(value, Tensor) else value for value in arguments]
+    values = [as_array(value) if isinstance(value, Tensor) else value for value in arguments]
     values[DTYPE] = values[DTYPE] and type_name(values[DTYPE])
     scores, rules = unwrap(values[X], tuple(values[AXIS]), values[THETA:OWN]), op.rules(*values[OWN:])
     axis, own_rules = scores.axes[0], [rules.get(name) for name in op.names[OWN:]]
@@ -94,7 +95,7 @@ def _forward(op: Op, groups: str, start: int, n: int, *arguments: Any) -> Any:
                     unpacked(op.conclude(summary, theta, *settings))[item], result.dtype or scores.result
                 )
                 y = np.reshape(y, result.shape(scores.x.shape, scores.axes))
-            results.append(host.as_tensor(y).contiguous())
+            results.append(as_tensor(y).contiguous())
     return packed(results)
 
 
