@@ -13,7 +13,7 @@ from idealmax.cpu.kernels.weights import Weights
 from idealmax.cpu.pairs import INF, Pair, product
 from idealmax.cpu.passes import Mass, Normaliser
 from idealmax.cpu.reducers import Add, Max, Reducer, Sum, SumBesideTop, Together, TopAndRest
-from idealmax.cpu.simd import Value, Variable, loop, mapped, minimum, select
+from idealmax.cpu.simd import Value, Variable, loop, mapped, minimum, select, when
 from idealmax.cpu.theta import Theta
 from idealmax.cpu.tiles.line import LineCursor
 from idealmax.cpu.tiles.rows import stash_output
@@ -34,21 +34,23 @@ class Entries(NamedTuple):
 class Segments(Kernel):
     """Three stages: the groups' peaks, their sums, and the entries. Subclasses say what to make of them.
 
+    The tables are in each thread's room, or for a lone slice in the operand `tables`.
+
     A long lone slice is given as several `parts`, each a copy of it of which one range is walked. A part has
     its own `tables`, and each stage is a launch of its own, so that it can merge what the last left in them.
     """
 
     roles: ClassVar[dict[str, Role]] = {
         **dict.fromkeys(("count", "parts"), "scalar"),
-        **dict.fromkeys(("part", "tables", "totals", "seeds"), "slice"),
+        **dict.fromkeys(("part", "tables"), "slice"),
     }
     splits = False
     one_row = True
     longest_panel = 0
     logarithmic = True
     """Whether a group's sum is kept apart from its peak's term."""
-    row_bytes = 64
-    """The most that a group takes in all tables."""
+    row_values = 8
+    """The most that a group takes in all tables, in values of the working type."""
 
     def weight(self, entries: Entries, e: Value) -> Value | None:
         """If the call has a `dy`: a weight to sum within each group, in float64."""
@@ -100,7 +102,7 @@ class Segments(Kernel):
         )
 
     def reduce(self, tile: Any, theta: Theta) -> tuple[Table, Table]:
-        room = tile.views["tables"].origin if self.has("parts") else tile.block.room
+        room = tile.views["tables"].origin if self.has("tables") else tile.block.room
         peaks = own_peaks = Table(room, self.scalars["count"], tile.zero)
         if self.has("parts"):
             peaks = own_peaks.followed_by(tile.zero)
@@ -136,8 +138,10 @@ class Segments(Kernel):
                 mass = Mass(peak, self._narrow(total), None)
             more = more and Weights(*map(self._narrow, more))
             group = self.finish(tile, first, self.shift(theta, peak), mass, more)
-            groups = sums.followed_by(group)
-            groups.store(first, group)
+            if self.has("y"):
+                groups = sums.followed_by(group)
+                assert groups.before + groups.row_bytes <= self.row_values * tile.zero.itemsize
+                groups.store(first, group)
         if self.has("y"):
             for entries in self._entries(tile, theta, peaks):
                 entries.at.store("y", self.entry(entries, groups.look_up(entries.ids)))
@@ -176,17 +180,21 @@ class SegmentLogSoftmax(Segments):
 
 class SegmentLogSumExp(Segments):
     def finish(self, tile: Any, first: Value, shift: Shift, mass: Mass, more: Weights | None) -> None:
-        view = tile.views["totals"]
+        view = tile.views["result"]
         raw = view.operand.format.encode(mass.logsumexp(shift))
-        for lane in loop(0, minimum(self.scalars["count"] - first, tile.lanes)):
+        left = self.scalars["count"] - first
+        whole = (left >= tile.lanes) & (view.along[0][1] == raw.itemsize)
+        with when(whole):
+            view.at(0, first).store(raw)
+        for lane in loop(0, select(whole, 0, minimum(left, tile.lanes))):
             view.at(0, first + lane).store(raw.lane(lane))
 
 
 class SegmentLogSumExpGradient(SegmentSoftmax):
-    """`θ·p` times the group's value in `seeds`."""
+    """`θ·p` times the group's value in `slice_dy`."""
 
     def finish(self, tile: Any, first: Value, shift: Shift, mass: Mass, more: Weights | None) -> Any:
-        view, last = tile.views["seeds"], self.scalars["count"] - 1
+        view, last = tile.views["slice_dy"], self.scalars["count"] - 1
         seeds = view.gather([view.at(0, minimum(first + lane, last)) for lane in range(tile.lanes)])
         return mass.weight().hi, view.operand.format.decode(seeds, self.dtype)
 
@@ -199,7 +207,7 @@ class SegmentGradient(Segments):
     """`θ·(g − p·Σ g)`, where g is `dy` for log_softmax, and `p·dy` with the flag `softmax`."""
 
     stashes = True
-    row_bytes = 96
+    row_values = 14
 
     def weight(self, entries: Entries, e: Value) -> Value:
         dy = entries.at("dy").to("float64")
