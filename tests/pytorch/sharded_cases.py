@@ -178,7 +178,7 @@ def loss_options_along_a_sharded_axis():
         partial(idealmax.cross_entropy, target=[1, -100, 4], z_loss=0.3, label_smoothing=0.1),
         partial(idealmax.log_prob, index=[1, -1, 4], ignore_index=-1),
         partial(idealmax.log_prob, index=several, ignore_index=-1),
-        lambda x: idealmax.js_divergence(x, x.flip(0)),
+        lambda x: idealmax.js_divergence(x, x.sin()),
     ):
         check_sharded(function, [normal(3, 5)], [Shard(1)])
 

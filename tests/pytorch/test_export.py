@@ -93,6 +93,7 @@ def test_fx_traces_the_functions(portable):
             *idealmax.softmax(x, where=KEPT.numpy(), return_logsumexp=True),
             idealmax.cross_entropy(x, INDEX, temperature=temperature),
             idealmax.sample(x, top_k=1),
+            idealmax.segment_softmax(x, INDEX, num_segments=5),
             idealmax.grad.cross_entropy(x, [0, 1, 2])[1],
         ]
 
