@@ -5,16 +5,17 @@ There it is `dy`, which the operand `top_dy` holds by rank; or `p·dy` unless th
 
 from __future__ import annotations
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from idealmax.core.backend import LIKELY
 from idealmax.cpu.kernel import Kernel
-from idealmax.cpu.kernels.heap import Entry, highest
+from idealmax.cpu.kernels.heap import Entry
+from idealmax.cpu.kernels.ranking import Ranking
 from idealmax.cpu.kernels.top_k import by_rank
 from idealmax.cpu.kernels.weights import others_share
 from idealmax.cpu.pairs import INF, product
 from idealmax.cpu.passes import Mass, exponentials, probabilities, sum_exp
-from idealmax.cpu.simd import Value, Variable, loop, select
+from idealmax.cpu.simd import Value, Variable, loop, select, when
 from idealmax.cpu.theta import Theta
 from idealmax.cpu.tiles.tile import Cursor, Tile
 from idealmax.cpu.variant import Role, Variant
@@ -51,55 +52,60 @@ def _gradient(theta: Theta, p: Value, g: Value, total: Value, at_likely: Value) 
 
 
 class TopKGradient(Kernel):
-    """For a few of a few: each rank takes a pass to find its entry, and another to note its g."""
+    """For short slices, or a few of a few, as `TopK` is."""
 
     roles: ClassVar[dict[str, Role]] = {"k": "scalar", "top_dy": "slice"}
-    splits, stashes, spare_panel = False, True, True
+    splits, stashes, spare_panel, one_row = False, True, True, True
 
     def __init__(self, variant: Variant, scalars: dict[str, Value]) -> None:
-        super().__init__(variant._replace(stashes=False), scalars)  # the stash is for g, not for exponentials
+        # In a panel the stash would replace x, which each rank's pass needs.
+        super().__init__(variant._replace(stashes=variant.stashes and variant.one_row), scalars)
 
     def reduce(self, tile: Tile, theta: Theta) -> Mass:
         return sum_exp(self, tile, theta, apart=True)[0]
 
+    def ranking(self, tile: Tile) -> Ranking:
+        return Ranking.on_stack(self.scalars["k"], tile.zero)
+
     def write(self, tile: Tile, theta: Theta, state: Mass, piece: None) -> None:
-        chosen = _Chosen(self, tile, theta, state)
-        notes = "stash" if self.variant.layout == "rows" else "spare"  # in a panel, the stash would replace x
-        tile.each(lambda at: at.store(notes, at(tile.zero)))
-        for rank, entry in by_rank(tile, theta, self.scalars["k"]):
+        write = self._write_row if self.variant.one_row else self._write_lanes
+        write(tile, _Chosen(self, tile, theta, state))
+
+    def _write_lanes(self, tile: Tile, chosen: _Chosen) -> None:
+        """Each rank takes a pass to find its entry, and another to note its g."""
+        tile.each(lambda at: at.store("spare", at(tile.zero)))
+        for rank, entry in by_rank(tile, chosen.theta, self.scalars["k"]):
             g = chosen.add(rank, entry)
 
             def note(at: Cursor, place: Value = entry.position, g: Value = g) -> None:
-                at.store(notes, select(at.position == at(place), at(g), at(notes)))
+                at.store("spare", select(at.position == at(place), at(g), at("spare")))
 
             tile.each(note)
         sums = chosen.total_and_likely()
 
         def step(at: Cursor) -> Value:
             p = at(chosen.normaliser).apply(exponentials(at, chosen.shift))
-            return _gradient(at(theta), p, at(notes), *at(sums))
+            return _gradient(at(chosen.theta), p, at("spare"), *at(sums))
 
         tile.output(step)
 
-
-class TopKGradientByHeap(Kernel):
-    """It writes a whole row as if none of it were chosen, and then the k entries that are."""
-
-    roles = TopKGradient.roles
-    splits, stashes, one_row, longest_panel = False, True, True, 0
-
-    def reduce(self, tile: Tile, theta: Theta) -> Mass:
-        return sum_exp(self, tile, theta, apart=True)[0]
-
-    def write(self, tile: Any, theta: Theta, state: Mass, piece: None) -> None:
-        chosen = _Chosen(self, tile, theta, state)
-        k = select(state.nan_flag().lane(0) == 0, self.scalars["k"], 0)  # a NaN row has no order
-        heap = highest(tile, theta, self.scalars["k"], tile.block.room)
-        heap.sort(k)
+    def _write_row(self, tile: Tile, chosen: _Chosen) -> None:
+        """The whole row as if none of it were chosen, and then the k entries that are."""
+        theta, ranking = chosen.theta, self.ranking(tile)
+        k = select(chosen.mass.nan_flag().lane(0) == 0, self.scalars["k"], 0)  # a NaN row has no order
+        with when(k > 0):
+            ranking.find(tile, theta, k)
         for rank in loop(0, k):
-            chosen.add(rank, heap[rank + 1])
-        softmax, (total, at_likely) = probabilities(self, theta, state, None), chosen.total_and_likely()
+            chosen.add(rank, ranking[rank])
+        softmax, (total, at_likely) = probabilities(self, theta, chosen.mass, None), chosen.total_and_likely()
         tile.output(lambda at: at(theta).times(0 - product(softmax(at), at(total))))
         for rank in loop(0, k):
-            entry = heap[rank + 1]
+            entry = ranking[rank]
             tile.put("y", _gradient(theta, *chosen.p_and_g(rank, entry), total, at_likely), entry.position)
+
+
+class TopKGradientByHeap(TopKGradient):
+    longest_panel, spare_panel = 0, False
+
+    def ranking(self, tile: Tile) -> Ranking:
+        return Ranking(tile.block.room, self.scalars["k"], tile.zero)
