@@ -212,6 +212,14 @@ def draws_are_those_of_the_first_process(name):
 
 
 @case()
+def a_generator_per_slice():
+    x, seeded = normal(3, 5), lambda: [np.random.default_rng(seed) for seed in range(3)]
+    draws = (idealmax.sample(v, rng=seeded(), size=9, return_log_prob=True) for v in (spread(x, Shard(0)), x))
+    assert_close([*map(whole, next(draws))], [*next(draws)])
+    assert_close(whole(idealmax.top_mask(spread(x, Shard(1)), top_k=2)), idealmax.top_mask(x, top_k=2))
+
+
+@case()
 def every_process_raises():
     x = spread(normal(4, 6).requires_grad_(), Shard(1))
     with pytest.raises(IndexError, match="target holds 6"):

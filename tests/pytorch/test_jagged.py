@@ -1,5 +1,6 @@
 """Jagged nested tensors give what each of their sequences gives alone."""
 
+import numpy as np
 import pytest
 import torch
 from pytorch.calls import normal
@@ -115,6 +116,10 @@ def test_sequences_of_different_lengths_draw_apart():
     first, second = idealmax.sample(x, size=50, rng=0)
     assert first.unique().tolist() == second.unique().tolist() == [0, 1]
     assert (first != second).any()
+    generators = [np.random.default_rng(0), np.random.default_rng(0)]
+    draws = idealmax.sample(x, size=50, rng=generators, return_log_prob=True)
+    assert_close(*draws.indices)
+    assert_close(draws.log_prob.exp(), torch.full((2, 50), 0.5).double())
     assert (
         idealmax.sample(jagged(normal(13, 3)), top_k=1).values().tolist() == normal(13, 3).argmax(1).tolist()
     )
