@@ -178,9 +178,22 @@ def loss_options_along_a_sharded_axis():
         partial(idealmax.cross_entropy, target=[1, -100, 4], z_loss=0.3, label_smoothing=0.1),
         partial(idealmax.log_prob, index=[1, -1, 4], ignore_index=-1),
         partial(idealmax.log_prob, index=several, ignore_index=-1),
+        partial(idealmax.logmeanexp, where=KEPT),
         lambda x: idealmax.js_divergence(x, x.sin()),
     ):
         check_sharded(function, [normal(3, 5)], [Shard(1)])
+
+
+@case()
+def products():
+    for shapes, placements, wanted in [
+        (((5, 4), (4, 3)), (Shard(0), Shard(0)), Shard(0)),
+        (((5, 4), (4, 3)), (Shard(1), Shard(1)), Shard(1)),
+        (((4,), (3, 4, 2)), (Shard(0), Shard(0)), Shard(0)),
+        (((1, 5, 4), (4,)), (Shard(0), Replicate()), Replicate()),
+    ]:
+        y = check_sharded(idealmax.logmatmulexp, [normal(*shape) for shape in shapes], placements)
+        assert y.placements == (wanted,)
 
 
 @case()

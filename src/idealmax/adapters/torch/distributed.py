@@ -6,7 +6,7 @@ along another axis. A placement says how a tensor lies along one dimension of th
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from math import prod
 from typing import Any
@@ -42,6 +42,30 @@ def apply(op: Op, arguments: Arguments) -> Any:
         ys = run(op, shards)
     results = zip(unpacked(ys), op.results(*values[OWN:]), strict=True)
     return packed([_result(y, result.rule, x, axes, layout, given) for y, result in results])
+
+
+def product(function: Callable[[Tensor, Tensor], Tensor], a: Tensor, b: Tensor) -> DTensor:
+    """A `function` with `matmul`'s shapes. A shard of the stack, a's rows or b's columns stays where it is.
+
+    Here a `Layout` names the axes of the result, counted from its end. The inner axis is gathered.
+    """
+    if not (a.ndim and b.ndim and a.shape[-1] == b.shape[-min(b.ndim, 2)]):
+        raise ValueError(f"a has shape {tuple(a.shape)} and b {tuple(b.shape)}, which cannot be multiplied")
+    stack = torch.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    sizes = dict(zip(range(-2 - len(stack), -2), stack, strict=True))
+    sizes |= ({-2: a.shape[-2]} if a.ndim > 1 else {}) | ({-1: b.shape[-1]} if b.ndim > 1 else {})
+
+    def along(value: Tensor, inner: int) -> list[int | None]:
+        return [None if at == inner or value.shape[at] == 1 else at for at in range(-value.ndim, 0)]
+
+    operands = (a, along(a, -1)), (b, along(b, -min(b.ndim, 2)))
+    sharded = [(value, axes) for value, axes in operands if isinstance(value, DTensor)]
+    mesh, layout = sharded[0][0].device_mesh, []
+    for dimension in range(mesh.ndim):
+        cuts = [axes[p.dim] for value, axes in sharded if type(p := value.placements[dimension]) is Shard]
+        layout.append(next((axis for axis in cuts if axis is not None), None))
+    y = function(*(_shard(value, mesh, layout, axes) for value, axes in operands))
+    return _assembled(y, mesh, _placements(layout, list(sizes)), list(sizes.values()))
 
 
 def _check(op: Op, arguments: Arguments) -> None:
