@@ -3,10 +3,14 @@
 import pytest
 
 SCRIPT = """
-import dask, dask.array as da, numpy as np
+import dask, numpy as np
 from every_call import ACROSS_CHUNKS, CALLS, expected, listed, operands
 
-if not hasattr(da.ones(1), "expr"):
+try:
+    import dask.array as da
+
+    da.ones(1).expr
+except (ImportError, AttributeError):  # early releases want a separate package for it
     raise SystemExit(print("off"))
 
 
