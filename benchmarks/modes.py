@@ -21,6 +21,7 @@ from benchmarks import harness, report
 def jagged(axis, shape):
     lengths = torch.randint(1, shape[1], shape[:1], generator=torch.Generator().manual_seed(0))
     x = torch.nested.nested_tensor([torch.randn(n, *shape[2:]) for n in lengths], layout=torch.jagged)
+    torch.testing.assert_close(idealmax.softmax(x, axis).values(), x.softmax(axis).values())
     return [harness.burst(partial(softmax, x, axis), 0.2) for softmax in (idealmax.softmax, torch.softmax)]
 
 

@@ -18,6 +18,7 @@ from idealmax.adapters.torch.operators import REGISTERED
 pytestmark = pytest.mark.filterwarnings("ignore:`torch.jit.(script|trace):DeprecationWarning")
 each_call = pytest.mark.parametrize("name", CALLS)
 
+OFFSETS = torch.tensor([0, 2, 5])
 OWN = {
     "logsumexp": ((False,), (3,)),
     "logmeanexp": ((False,), (3,)),
@@ -38,6 +39,9 @@ OWN = {
     "segment_softmax": ((IDS, None), (3, 5)),
     "segment_log_softmax": ((IDS, 4), (3, 5)),
     "segment_logsumexp": ((IDS, 4), (3, 4)),
+    "ragged_softmax": ((OFFSETS,), (5,)),
+    "ragged_log_softmax": ((OFFSETS,), (5,)),
+    "ragged_logsumexp": ((OFFSETS,), (2,)),
 }
 """An operator's own arguments, and its result's shape."""
 
@@ -45,7 +49,7 @@ OWN = {
 @pytest.mark.parametrize("name", [op.name for op in REGISTERED])
 def test_opcheck(name):
     own, shape = OWN.get(name.removeprefix("grad_"), ((), (3, 5)))
-    x = normal(3, 5).softmax(-1)
+    x = (normal(5) if "ragged" in name else normal(3, 5)).softmax(-1)
     if name.startswith("grad_") and name != "grad_jacobian":
         own = (
             normal(*shape),
@@ -54,7 +58,7 @@ def test_opcheck(name):
         )
     x.requires_grad_(not name.startswith(("grad_", "logmatmulexp")) and name != "sample_and_log_prob")
     report = torch.library.opcheck(
-        getattr(torch.ops.idealmax, name), (x, [1], None, None, None, None, None, *own)
+        getattr(torch.ops.idealmax, name), (x, [x.ndim - 1], None, None, None, None, None, *own)
     )
     assert set(report.values()) == {"SUCCESS"}
 
