@@ -12,9 +12,17 @@ from idealmax.ops.softmax import log_softmax, softmax
 __all__ = ["CrossEntropyLoss", "LogSoftmax", "Softmax"]
 
 
+@torch.fx.wrap  # a symbolic trace cannot branch on a shape, so it records these as calls
 def _axis(dim: int | None, x: Tensor) -> int:
     """Without `dim`, PyTorch picks one by the number of axes."""
     return dim if dim is not None else 0 if x.ndim in (0, 1, 3) else 1
+
+
+@torch.fx.wrap
+def _target_and_axis(x: Tensor, target: Tensor) -> tuple[Tensor, int]:
+    if x.ndim > 1:
+        return target, 1
+    return target[0] if target.shape == (1,) and not target.is_floating_point() else target, 0
 
 
 class Softmax(torch.nn.Softmax):
@@ -61,12 +69,11 @@ class CrossEntropyLoss(torch.nn.CrossEntropyLoss):
         self.z_loss = z_loss
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
-        if input.ndim == 1 and target.shape == (1,) and not target.is_floating_point():
-            target = target[0]
+        target, axis = _target_and_axis(input, target)
         return cross_entropy(
             input,
             target,
-            1 if input.ndim > 1 else 0,
+            axis,
             weight=self.weight,
             ignore_index=self.ignore_index,
             label_smoothing=self.label_smoothing,

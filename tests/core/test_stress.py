@@ -11,16 +11,16 @@ import idealmax
 
 def test_an_interrupt_leaves_the_library_usable(python):
     script = """
-        import signal
+        import _thread, signal, threading
         import numpy as np, idealmax
 
-        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         x = np.random.default_rng(0).standard_normal((300, 50_000), np.float32)
         idealmax.set_num_threads(3)
         first = idealmax.logsumexp(x)
         for delay in (0.02, 0.002, 0.01, 0.03):
             try:
-                signal.setitimer(signal.ITIMER_REAL, delay)
+                threading.Timer(delay, _thread.interrupt_main).start()
                 while True:
                     idealmax.logsumexp(x)
             except KeyboardInterrupt:

@@ -9,12 +9,14 @@ import pandas as pd
 import pytest
 import torch
 import xarray as xr
+from reference import HAS_LONG_DOUBLE
 
 import idealmax
 from idealmax import cli
 from idealmax.cpu.simd.target import TARGET
 
 X = np.zeros((2, 3), np.float32)
+LONG_DOUBLE_PATH = "portable" if HAS_LONG_DOUBLE else TARGET.name
 
 
 @pytest.mark.parametrize(
@@ -22,7 +24,7 @@ X = np.zeros((2, 3), np.float32)
     [
         (X, ("numpy", "float32", TARGET.name)),
         ([1, 2], ("numpy", "float64", TARGET.name)),
-        (X.astype(np.longdouble), ("numpy", np.dtype(np.longdouble).name, "portable")),
+        (X.astype(np.longdouble), ("numpy", np.dtype(np.longdouble).name, LONG_DOUBLE_PATH)),
         (torch.zeros(3, dtype=torch.bfloat16), ("torch", "bfloat16", TARGET.name)),
         (da.from_array(X), ("dask", "float32", TARGET.name)),
         (xr.DataArray(X), ("xarray", "float32", TARGET.name)),
@@ -40,7 +42,7 @@ def test_which_names_an_entry_of_methods(x, expected):
 
 def test_which_follows_the_other_arguments():
     assert idealmax.which("entropy", X, dtype=np.float64).dtype == "float64"
-    assert idealmax.which(idealmax.softmax, X, 0, bias=np.zeros(3, np.longdouble)).path == "portable"
+    assert idealmax.which(idealmax.softmax, X, 0, bias=np.zeros(3, np.longdouble)).path == LONG_DOUBLE_PATH
     assert idealmax.which(idealmax.grad.softmax, 1.0, X) == ("grad.softmax", "numpy", "float32", TARGET.name)
     assert idealmax.which(idealmax.top_k, jnp.zeros(3), 1) == ("top_k", "jax", "float32", TARGET.name)
     traced = []
@@ -51,7 +53,7 @@ def test_which_follows_the_other_arguments():
 
 
 def test_which_is_the_dispatcher_s_own_decision(monkeypatch):
-    assert idealmax.which(idealmax.cross_entropy, X, X.astype(np.longdouble)).path == "portable"
+    assert idealmax.which(idealmax.cross_entropy, X, X.astype(np.longdouble)).path == LONG_DOUBLE_PATH
     assert idealmax.which(idealmax.kl_divergence, X, X.astype(np.float64)).dtype == "float64"
     assert idealmax.which(idealmax.top_k, X).path == TARGET.name
     rng = np.random.default_rng(0)

@@ -31,6 +31,8 @@ class Probe:
 
 
 def _module(array_type: type) -> Any:
+    if any(base.__module__ == "torch.fx.proxy" for base in array_type.__mro__):
+        return load("idealmax.adapters.torch.symbolic")
     packages = (base.__module__.partition(".")[0] for base in array_type.__mro__)
     other = "array_api" if hasattr(array_type, "__array_namespace__") else "numpy"
     name = next((_ADAPTERS[p] for p in packages if p in _ADAPTERS), other)
@@ -111,7 +113,7 @@ def _is_labelled(value: Any) -> bool:
 
 def _is_scalar(value: Any) -> bool:
     ndim = getattr(value, "ndim", None)
-    return isinstance(value, Number) if ndim is None else ndim == 0
+    return isinstance(value, Number) if ndim is None else type(ndim) is int and ndim == 0
 
 
 def _array(value: Any) -> Any:
@@ -120,7 +122,7 @@ def _array(value: Any) -> Any:
 
 def _per_slice(option: Any, rule: Rule | None, x: Any, axis: Any) -> Any:
     """A per-slice option with the axes if its rule is to broadcast, else without. Checks judge any other."""
-    if _is_scalar(option) or _is_labelled(option):
+    if _is_scalar(option) or _is_labelled(option) or getattr(option, "is_nested", False):
         return option
     shape, own = _array(x).shape, tuple(_array(option).shape)
     listed = range(len(shape)) if axis is None else axis if isinstance(axis, (tuple, list)) else [axis]

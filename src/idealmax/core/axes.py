@@ -28,11 +28,11 @@ LAST: Any = _Default(-1)
 UNSET: Any = _Default(None)
 
 
-def along(axis: Axis, dim: Axis) -> Axis:
+def along(axis: Any, dim: Any) -> Axis:
     """Whichever of `axis` and its other name `dim` was given."""
-    if axis is LAST or axis is FIRST:
-        return axis.value if dim is UNSET else dim
-    if dim is not UNSET:
+    if type(axis) is _Default:  # PyTorch 2.6's compiler cannot ask `is` of an integer that varies
+        return axis.value if type(dim) is _Default else dim
+    if type(dim) is not _Default:
         raise TypeError(f"axis={axis!r} and dim={dim!r} were both given; dim is another name for axis")
     return axis
 
@@ -70,5 +70,5 @@ def per_slice_shape(shape: Shape, axes: tuple[int, ...], keepdims: bool = False)
 @lru_cache(maxsize=512)
 def broadcasts_to(shape: Shape, target: Shape) -> bool:
     """Whether `shape` stretches to `target` and leaves it as it is."""
-    trailing = zip(reversed(shape), reversed(target), strict=False)
-    return len(shape) <= len(target) and all(size in (1, wanted) for size, wanted in trailing)
+    extra = len(target) - len(shape)
+    return extra >= 0 and all(size in (1, target[extra + at]) for at, size in enumerate(shape))

@@ -9,7 +9,14 @@ from numbers import Number
 LONG_DOUBLE = ("float96", "float128")
 FLOATS = ("float16", "bfloat16", "float32", "float64", *LONG_DOUBLE)
 INTEGERS = tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
-_SIGNS_OF_AN_ARRAY = ("__array__", "__array_interface__", "__array_struct__", "__array_namespace__", "tocoo")
+_SIGNS_OF_AN_ARRAY = (
+    "__array__",
+    "__array_interface__",
+    "__array_struct__",
+    "__array_namespace__",
+    "tocoo",
+    "__array_ufunc__",
+)
 """The last is that of SciPy's sparse arrays."""
 
 

@@ -17,7 +17,9 @@ from idealmax.core.layer.call import NO_INDEX, Inputs, Outputs, Seeds, Settings
 from idealmax.core.loading import load
 from idealmax.core.op import LIKE_X, PER_SLICE, Gradient, Result
 from idealmax.core.scores import Array, Scores, check_scale_value, given_scale, refuse_mask
-from idealmax.ops.cross_entropy import CROSS_ENTROPY_Z_LOSS
+from idealmax.ops.cross_entropy import CROSS_ENTROPY_Z_LOSS, cross_entropy
+from idealmax.ops.entropy import entropy
+from idealmax.ops.log_prob import log_prob
 
 
 def linear_cross_entropy(
@@ -104,7 +106,8 @@ def loss_settings(
 
 def log_prob_settings(softcap: Any, ignore_index: Any, return_entropy: bool, block_size: Any) -> Settings:
     ignore_index = NO_INDEX if ignore_index is None else ignore_index
-    return Settings(True, return_entropy, *loss_settings(softcap, ignore_index, 0, 0, "none", block_size)[2:])
+    loss: list[Any] = list(loss_settings(softcap, ignore_index, 0, 0, "none", block_size))
+    return Settings(True, return_entropy, *loss[2:])
 
 
 def run(inputs: Inputs, settings: Settings, dtype: Any, seeds: Seeds | None = None) -> Outputs:
@@ -112,9 +115,7 @@ def run(inputs: Inputs, settings: Settings, dtype: Any, seeds: Seeds | None = No
     name, scale = given_scale(inputs.theta, inputs.temperature)
     if isinstance(scale, Real):
         check_scale_value(name, scale := float(scale))
-        inputs = Inputs._make(
-            scale if field == name else inputs[at] for at, field in enumerate(Inputs._fields)
-        )
+        inputs = Inputs(*[scale if field == name else inputs[at] for at, field in enumerate(Inputs._fields)])
     for at, value in enumerate(inputs):
         name = "index" if settings.log_prob and at == 3 else Inputs._fields[at]
         if value is None and at in (0, 1, 3):
@@ -122,19 +123,46 @@ def run(inputs: Inputs, settings: Settings, dtype: Any, seeds: Seeds | None = No
         refuse_mask(name, value)
     if seeds is not None and seeds.dy is None:
         raise TypeError("dy must be a number or an array, not None")
+    if any(
+        hasattr(value, "placements") or getattr(value, "is_nested", False) for value in (inputs.h, inputs.w)
+    ):
+        if seeds is not None:
+            raise TypeError("for a DTensor or a nested tensor, use backward() in place of idealmax.grad")
+        return _through_logits(inputs, settings, dtype)
     return _adapter(inputs).run(inputs, settings, dtype, seeds)
+
+
+def _through_logits(inputs: Inputs, settings: Settings, dtype: Any) -> Outputs:
+    """For DTensors and jagged tensors, whose own product decides which logits a process holds."""
+    h, w, bias, target, theta, temperature, where, weight = inputs
+    x = sys.modules["torch"].nn.functional.linear(h, w)
+    if (cap := settings.softcap) is not None:
+        x, bias = x if bias is None else x + bias, None
+        x = (cap * (x / cap).tanh()).masked_fill(x == -inf, -inf)
+    options = {"theta": theta, "temperature": temperature, "where": where, "bias": bias, "dtype": dtype}
+    if settings.log_prob:
+        ignored = None if settings.ignore_index == NO_INDEX else settings.ignore_index
+        y = log_prob(x, target, ignore_index=ignored, **options)
+    else:
+        loss = ("ignore_index", "label_smoothing", "z_loss", "reduction")
+        y = cross_entropy(
+            x, target, weight=weight, **{name: getattr(settings, name) for name in loss}, **options
+        )
+    return Outputs(y, entropy(x, **options) if settings.return_entropy else None, None, None, None)
 
 
 def _adapter(inputs: Inputs) -> Any:
     """That of PyTorch or JAX if h, w or bias is theirs, since any of the three may be the one that learns."""
     torch, jax = sys.modules.get("torch"), sys.modules.get("jax")
-    if torch is not None and any(isinstance(value, torch.Tensor) for value in inputs[:3]):
+    if torch is not None and any(
+        isinstance(value, torch.Tensor) for value in (inputs.h, inputs.w, inputs.bias)
+    ):
         if not torch.compiler.is_dynamo_compiling():
             return load("idealmax.adapters.torch.layer")
         from idealmax.adapters.torch import layer  # the compiler cannot follow `load`
 
         return layer
-    if jax is not None and any(isinstance(value, jax.Array) for value in inputs[:3]):
+    if jax is not None and any(isinstance(value, jax.Array) for value in (inputs.h, inputs.w, inputs.bias)):
         return load("idealmax.adapters.jax.layer")
     for name, value in (("h", inputs.h), ("w", inputs.w)):
         if not isinstance(value, np.ndarray | np.generic | list | tuple | float | int):

@@ -46,6 +46,10 @@ def logmatmulexp(a: Array, b: Array, *, dtype: Any = None) -> Array:
     if type(a) is Probe:
         return apply(LOGMATMULEXP, (a, -1, None, None, None, None, dtype))
     library, a, b = alike(a, b)
+    if library == "torch" and (hasattr(a, "placements") or hasattr(b, "placements")):
+        from idealmax.adapters.torch import distributed
+
+        return distributed.product(partial(logmatmulexp, dtype=dtype), a, b)
     if a.ndim == 1 and b.ndim == 2 and a.shape[0] == b.shape[0]:  # a hidden Markov model's step
         return logsumexp(b, 0, bias=a[:, None], dtype=dtype)
     a, b, batch, shape = as_matrices(a, b)
@@ -71,6 +75,8 @@ def grad_logmatmulexp(dy: Array, a: Array, b: Array, *, dtype: Any = None) -> tu
     """
     if type(a) is Probe:
         return apply(_GRADIENT, (a, -1, None, None, None, None, dtype))
+    if any(hasattr(array, "placements") for array in (dy, a, b)):
+        raise TypeError("for a DTensor, use backward() in place of idealmax.grad.logmatmulexp")
     library, *given = alike(a, b)
     a, b, batch, shape = as_matrices(*given)
     (m, k), n, xp = a.shape[-2:], b.shape[-1], Space(a, "float32").xp

@@ -11,7 +11,7 @@ from idealmax.adapters.dispatch import apply
 from idealmax.core.axes import LAST, UNSET, Axis, along, per_slice_shape
 from idealmax.core.chunks import Axes, Chunk, Summary, state_of
 from idealmax.core.scores import Array, Scores
-from idealmax.core.space import quiet
+from idealmax.core.space import Space, quiet
 from idealmax.core.state import State, load, summarise
 from idealmax.core.theta import Theta
 from idealmax.ops.chunks import summary_of
@@ -53,8 +53,8 @@ class LogMeanExp(LogSumExp):
         return space.result(result, scores.result, shape)
 
     def summarise(self, scores: Scores, chunk: Chunk, *own: Any) -> Summary:
-        summary = summary_of(scores)
-        return summary | {"count": np.broadcast_to(_count(np, scores), summary["peak"].shape)}
+        summary, xp = summary_of(scores), Space(scores.x, scores.work).xp  # NumPy 1.26 itself has no `astype`
+        return summary | {"count": np.broadcast_to(_count(xp, scores), summary["peak"].shape)}
 
     def merge(self, parts: Summary, whole: Summary, axes: Axes, theta: Theta, *own: Any) -> Summary:
         return {"count": parts["count"].sum(axes, keepdims=True)}

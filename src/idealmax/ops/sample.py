@@ -81,7 +81,7 @@ class Sample(Op):
     def results(self, *own: Any) -> tuple[Result, ...]:
         size, *_ = own
         indices = Result(Rule.SLICES, 1, "int64") if size is None else Result(Rule.DRAWS, size, "int64")
-        return (indices, indices._replace(dtype=None)) if self.returns else (indices,)
+        return (indices, Result(indices.rule, indices.length)) if self.returns else (indices,)
 
     def check(self, call: Call, *own: Any) -> tuple[Any, ...]:
         size, top_k, top_p, min_p, rng = own

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, is_grad_enabled
 from torch.compiler import is_dynamo_compiling
 
-from idealmax.adapters.torch import device, host, sparse
+from idealmax.adapters.torch import device, host, sparse, wrappers
 from idealmax.adapters.torch.autograd import is_watched, needs_operator, run
 from idealmax.adapters.torch.operators import result_type
 from idealmax.adapters.torch.private import SEES_WATCHERS, may_autocast
@@ -29,12 +29,14 @@ def apply(op: Op, arguments: Arguments, out: Any = None) -> Any:
         if result is not None:
             return result
     # Other kinds of tensor are routed from here on, at no cost to the plain calls above.
-    if x.layout is not torch.strided:
+    if x.layout is not torch.strided and not x.is_nested:
         return sparse.around(apply, op, arguments, out)
     if out is not None:
         return _into(op, arguments, out)
     if may_autocast():
         arguments = _autocast(op, arguments)
+    if type(x) is not Tensor and wrappers.serves(x):
+        return wrappers.apply(op, arguments)
     if op.random:
         arguments = (*arguments[:-1], _random_numbers(op, arguments))
     if not is_dynamo_compiling():
@@ -45,6 +47,8 @@ def apply(op: Op, arguments: Arguments, out: Any = None) -> Any:
 
 
 def decide(op: Op, arguments: Arguments) -> Decision:
+    if wrappers.serves(arguments[X]):
+        arguments = wrappers.stand_in(arguments)
     if arguments[X].layout is not torch.strided:
         return sparse.around(lambda op, arguments, _: decide(op, arguments), op, arguments)
     return (host if arguments[X].is_cpu else device).decide(op, _autocast(op, arguments))

@@ -167,6 +167,10 @@ def _recall(ctx: Any) -> tuple[list[Any], Tensor | None]:
 
 def _gradients(ctx: Any, dy: Tensor, wanted: list[int]) -> dict[int, Tensor]:
     (op, _, _, types, _), (arguments, y) = ctx.call, _recall(ctx)
+    if is_dynamo_compiling():  # compiled autograd
+        from idealmax.adapters.torch.opaque import gradients
+
+        return dict(zip(wanted, gradients(op.name, arguments, types, y, dy, wanted), strict=True))
     again = is_grad_enabled() or forward_ad._current_level >= 0 or may_be_batched(dy)
     if again or not kernels_give(op, arguments, wanted, not needs_operator(dy, *arguments)):
         return by_derivative(run, op, arguments, types, y, dy, wanted)

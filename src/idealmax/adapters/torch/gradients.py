@@ -29,7 +29,7 @@ _LOWEST, _HIGHEST = (
 _BARELY_SUPPORTED = (torch.uint16, torch.uint32, torch.uint64)  # PyTorch cannot even compare them with int64
 
 
-class _Point(Point):
+class TensorPoint(Point):
     library = Tensors()
     detach = staticmethod(Tensor.detach)
     run: Run
@@ -48,7 +48,14 @@ class _Point(Point):
 
 
 def by_derivative(
-    run: Run, op: Op, arguments: Arguments, types: Types, y: Any, dy: Tensor, wanted: Sequence[int]
+    run: Run,
+    op: Op,
+    arguments: Arguments,
+    types: Types,
+    y: Any,
+    dy: Tensor,
+    wanted: Sequence[int],
+    make_point: Callable[..., TensorPoint] = TensorPoint,
 ) -> dict[int, Tensor]:
     """Autograd can follow these in turn. `y` is the result, if that was saved."""
     values, names = typed(op, arguments), {at: op.names[at] for at in wanted}
@@ -64,7 +71,7 @@ def by_derivative(
     wide = any(dtype is torch.float64 or not dtype.is_floating_point for dtype in types)
     scale = theta if temperature is None else temperature
     scores = Scores(x, tuple(axes), scale, temperature is not None, where, bias, "", "")
-    point = _Point(op, scores, values[OWN:], widest(x) if wide else torch.float32, y)
+    point = make_point(op, scores, values[OWN:], widest(x) if wide else torch.float32, y)
     point.run = run
     found = point.gradients(dy, names.values())
     return {at: found[name].sum_to_size(values[at].shape) for at, name in names.items()}

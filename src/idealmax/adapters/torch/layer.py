@@ -76,7 +76,7 @@ def run(inputs: Inputs, settings: Settings, dtype: Any, seeds: Seeds | None) -> 
     inputs = Inputs(*[None if value is None else adopt(value, like) for value in inputs])
     check_shapes(inputs, settings, type_name(inputs.target.dtype))
     types, dtype = (
-        [type_name(factor.dtype) for factor in inputs[:2]],
+        [type_name(factor.dtype) for factor in (inputs.h, inputs.w)],
         None if dtype is None else type_name(dtype),
     )
     if not like.is_meta and torch.is_autocast_enabled(like.device.type) and "float64" not in types:

@@ -88,7 +88,9 @@ def typed(settings: Settings, h: str, w: str, dtype: str | None) -> Settings:
     """With the types that follow from those of h and w. A compiler can trace this, so it uses no cache."""
     h, w = as_float(h, "h"), as_float(w, "w")
     product = h if h == w else working_type.__wrapped__(h, w)
-    return Settings._make((*settings[:-2], product, result_type.__wrapped__(product, dtype)))
+    fields: list[Any] = list(settings)  # PyTorch 2.6's compiler cannot slice a named tuple
+    fields[-2:] = product, result_type.__wrapped__(product, dtype)
+    return Settings(*fields)
 
 
 def check_shapes(inputs: Inputs, settings: Settings, target_type: str) -> None:
