@@ -1,24 +1,31 @@
 """The right answers, and the distance from them in ULPs. Shares no code with the package.
 
-`softmax`, `log_softmax` and `logsumexp` take the package's arguments and return long doubles that are within
-a hundredth of a float64 ULP. They need a long double wider than float64. Most tests only need `check`:
+`softmax`, `log_softmax` and `logsumexp` take the package's arguments and return arrays of the type `WIDE`
+that are within a hundredth of a float64 ULP. Most tests only need `check`:
 
     check("softmax", idealmax.softmax(x, 0, theta=2), x, 0, theta=2)
+
+`WIDE` is long double where that is wider than float64. On Windows and on Apple's processors it is not, and
+the quadruple precision of NumPy's package numpy-quaddtype takes its place; `IDEALMAX_TEST_QUAD=1` picks that
+anywhere. It has no `np.clip` and no `np.einsum`, and idealmax itself does not take it.
 """
 
+import os
 from math import prod
 from typing import NamedTuple
 
 import ml_dtypes
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
 
-WIDE = np.longdouble
+HAS_LONG_DOUBLE = np.finfo(np.longdouble).nmant >= 63
+if HAS_LONG_DOUBLE and os.environ.get("IDEALMAX_TEST_QUAD") != "1":
+    WIDE = np.longdouble
+else:
+    from numpy_quaddtype import QuadPrecision as WIDE
+
 FUNCTIONS = ("softmax", "log_softmax", "logsumexp")
 BOUND = {"float16": 1, "bfloat16": 1, "float32": 4, "float64": 4}
 DTYPES = tuple(BOUND)
-
-assert np.finfo(WIDE).nmant >= 63, "the reference needs a long double that is wider than float64"
 
 
 class Answers(NamedTuple):
@@ -48,7 +55,7 @@ def answers(x, axis=-1, *, theta=None, temperature=None, where=None, bias=None, 
     """All three functions at once."""
     keep = ~np.ma.getmaskarray(x) & (True if where is None else np.asarray(where))
     x = np.asarray(x)
-    axes = tuple(range(x.ndim)) if axis is None or x.ndim == 0 else normalize_axis_tuple(axis, x.ndim)
+    axes = tuple(range(x.ndim)) if axis is None or x.ndim == 0 else _listed(axis, x.ndim)
     others = tuple(a for a in range(x.ndim) if a not in axes)
     order = others + axes
     kept_shape = tuple(1 if a in axes else size for a, size in enumerate(x.shape))
@@ -61,7 +68,7 @@ def answers(x, axis=-1, *, theta=None, temperature=None, where=None, bias=None, 
         return array.reshape([x.shape[a] for a in order]).transpose([order.index(a) for a in range(x.ndim)])
 
     scale = next(given for given in (temperature, theta, 1.0) if given is not None)
-    scale = np.broadcast_to(np.asarray(scale, np.float64), kept_shape).reshape(count, 1).astype(WIDE)
+    scale = widen(np.broadcast_to(np.asarray(scale, np.float64), kept_shape).reshape(count, 1))
     with np.errstate(all="ignore"):
         y, log_y, total, peak = _by_rows(
             rows(_input(x, bias, dtype)), rows(keep), scale, temperature is not None
@@ -92,14 +99,15 @@ def ulps(got, exact, scale=0):
 
     A wrong NaN, infinity or exact zero is infinitely far off. Except in float16, 0 may stand for a subnormal.
     """
-    got, exact = np.asarray(got), np.asarray(exact, WIDE)
+    got, exact = np.asarray(got), widen(np.asarray(exact))
     assert got.shape == exact.shape, f"the result has shape {got.shape}, not {exact.shape}"
     info = ml_dtypes.finfo(np.dtype(got.dtype.name))
     tiny, beyond = np.ldexp(WIDE(1), info.minexp), np.ldexp(WIDE(1), min(info.maxexp, 2000))
     with np.errstate(all="ignore"):
         value = widen(got)
         size = np.maximum(np.abs(exact), np.abs(scale))
-        spacing = np.ldexp(WIDE(1), np.frexp(np.maximum(size, tiny))[1] - 1 - info.nmant)
+        normal = np.maximum(size, tiny)
+        spacing = normal / np.frexp(normal)[0] * 2.0 ** (-1 - info.nmant)
         # An infinite result stands for every value past the end of the type's range.
         nearest = np.where(np.isinf(value), np.copysign(np.maximum(beyond, np.abs(exact)), value), value)
         errors = np.abs(nearest - exact) / spacing
@@ -121,8 +129,13 @@ def check_digits(got, wanted, bound=None):
 
 
 def widen(array):
-    """`array` in long double."""
-    return (array.astype(np.float32) if array.dtype.name == "bfloat16" else array).astype(WIDE)
+    """`array` in the type `WIDE`."""
+    with np.errstate(all="ignore"):  # on Windows, quadruple precision reports an overflow that is none
+        return (array.astype(np.float32) if array.dtype.name == "bfloat16" else array).astype(WIDE)
+
+
+def _listed(axis, ndim):
+    return tuple(range(ndim)[a] for a in (axis if isinstance(axis, tuple | list) else [axis]))
 
 
 def _input(x, bias, dtype):
@@ -151,7 +164,8 @@ def _by_rows(x, keep, scale, divides):
     gap = np.where(live, gap, -np.inf)
     terms = np.exp(gap) * (1 + np.where(limit | (gap < -20_000), 0, gap_low))
     at_top = gap == 0
-    rest = np.where(at_top, 0, terms).sum(1, keepdims=True) + np.maximum(at_top.sum(1, keepdims=True) - 1, 0)
+    others = np.where(at_top, 0, terms).sum(1, keepdims=True, initial=0)
+    rest = others + np.maximum(at_top.sum(1, keepdims=True) - 1, 0)
 
     peak = np.where(flat | (top == 0), 0, top / scale if divides else top * scale)
     peak = np.where(live.any(1, keepdims=True), peak, -np.inf)
