@@ -19,8 +19,11 @@ def warmup(dtypes: Sequence[Any] = (np.float32, np.float64)) -> None:
 
     Options and other functions have kernels of their own: one call like the real ones warms those.
     """
-    rows = [(2, 2), (64, 2), (2, 10), (64, 10), (2, 1000), (2, 50_000)]
-    layouts = [*((shape, -1) for shape in rows), ((10, 64), 0)]
+    rows = [(2, 2), (64, 2), (2, 5), (64, 5), (2, 10), (64, 10), (2, 1000), (2, 50_000)]
+    layouts = [
+        *((shape, -1) for shape in rows),
+        *((shape, 0) for shape in [(10, 64), (100, 128), (500, 300)]),
+    ]
     for dtype, function, (shape, axis) in product(dtypes, (softmax, log_softmax, logsumexp), layouts):
         function(np.zeros(shape, dtype), axis)
     for dtype in dtypes:
