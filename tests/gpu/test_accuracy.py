@@ -158,5 +158,5 @@ def test_the_rest_stays_portable(launches):
     x = normal((4, N))
     reference.check("softmax", array(idealmax.softmax(x.double())), array(x.double()), bound=8)
     assert idealmax.logsumexp(x[:, :0]).tolist() == [-np.inf] * 4
-    np.testing.assert_allclose(array(idealmax.entropy(x)), idealmax.entropy(array(x)), rtol=1e-5)
+    np.testing.assert_allclose(array(idealmax.logcumsumexp(x)), idealmax.logcumsumexp(array(x)), rtol=1e-5)
     assert not launches

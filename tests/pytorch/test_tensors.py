@@ -197,7 +197,7 @@ def test_the_way_for_other_devices_gives_the_same_values(name, request):
             lambda x: idealmax.segment_softmax(x, torch.arange(5), -1, num_segments=4),
             "segment_ids is out of range",
         ),
-        (lambda x: idealmax.sample(x, top_p=1.5, rng=0), "between 0 and 1"),
+        (lambda x: idealmax.sample(x, top_p=torch.tensor(1.5), rng=0), "between 0 and 1"),
         (lambda x: idealmax.sample(x * torch.nan), "cannot sample from a slice"),
     ],
 )

@@ -103,7 +103,7 @@ def make_plan(traits: Traits[Value], itemsizes: Value, outer: Dimensions, along:
 def _in_bands(plan: Plan, native: Value) -> Plan:
     """Columns need no copy if the kernel makes a few plain passes, and all of its loads are whole vectors."""
     traits, choice, size, chosen = plan.traits, plan.choice, plan.across.size, Variable(plan.choice)
-    plain = (traits.splits != 0) & (traits.longest_panel > 2**62) & (traits.one_row == 0)
+    plain = (traits.splits != 0) & (traits.longest_panel > 2**62)
     gathered = (traits.reads | traits.writes) & (choice.nested | ~(choice.unit | choice.zero))
     fetched = (traits.writes != 0) & (2 * plan.bytes > CACHED_BYTES)
     copied_rows = select(fetched, word(FETCHED_COPIED_ROWS), COPIED_ROWS)
