@@ -242,4 +242,4 @@ def test_a_program_from_another_process_is_refused_with_a_message():
     assert launches(idealmax.softmax, X)
     unknown = jax.ffi.ffi_call("idealmax_launch", jax.ShapeDtypeStruct((3,), "float32"))
     with pytest.raises(jax.errors.JaxRuntimeError, match="lowered in another process"):
-        unknown(jnp.zeros(3), launch=np.zeros(4, np.int64)).block_until_ready()
+        unknown(jnp.zeros(3), launch=np.zeros(6, np.int64)).block_until_ready()

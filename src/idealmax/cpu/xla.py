@@ -9,6 +9,7 @@ so the same call gives the same program in every process, and JAX's compilation 
 from __future__ import annotations
 
 import ctypes
+import mmap
 import re
 from collections.abc import Sequence
 from functools import cache
@@ -20,10 +21,11 @@ import numpy as np
 from idealmax.core.axes import Shape
 from idealmax.core.thread_count import COUNT
 from idealmax.cpu import entry, runtime
+from idealmax.cpu.binding.tensors import LARGE_BYTES
 from idealmax.cpu.compiler import addresses_of
 from idealmax.cpu.entry import Status
 from idealmax.cpu.signature import Signature
-from idealmax.cpu.simd import Pointer, Value, Variable, constant, loop, stack, when, word
+from idealmax.cpu.simd import Pointer, Value, Variable, call_c, constant, loop, stack, when, word
 from idealmax.cpu.simd.memory import static
 from idealmax.cpu.variant import MOST_OPERANDS, Choice
 
@@ -55,6 +57,9 @@ class Head(NamedTuple, Generic[N]):
     ndim: N
     axes: N
     room: N
+    largest: N
+    """Which operand is the largest result."""
+    largest_bytes: N
 
 
 def _field(address: Pointer | Value, *path: str) -> Pointer:
@@ -108,6 +113,7 @@ def _launch(frame: Value) -> Value:
             buffer = Pointer.at(buffers).word(number)
             (data + 8 * (done + number)).store(_field(buffer, "Buffer", "data").word(0))
         done = done + count
+    _ask_for_huge_pages(data.word(head.largest), head.largest_bytes)
     record = entry.find(Pointer.at(_state()), head.key.widen(1))
     status = Variable(word(Status.UNCOMPILED))
     with when(record != 0):
@@ -116,6 +122,14 @@ def _launch(frame: Value) -> Value:
         layout = head.ndim, shape, head.axes, shape + 8 * head.ndim
         status.set(run.call(signature, *layout, data, head.room, threads.word(0), choice))
     return status.get()
+
+
+def _ask_for_huge_pages(address: Value, size: Value) -> None:
+    """XLA's results are often new memory, and faulting in small pages takes longer than a softmax."""
+    if hasattr(mmap, "MADV_HUGEPAGE"):
+        with when(size >= LARGE_BYTES):
+            skipped = -address & (mmap.PAGESIZE - 1)
+            call_c("madvise", address + skipped, size - skipped, mmap.MADV_HUGEPAGE)
 
 
 def _error(api: Value, code: int, message: str) -> Value:
@@ -155,13 +169,15 @@ def prepare(
     signature: Signature, shape: Shape, axes: Sequence[int], shapes: Sequence[Shape], room: int
 ) -> runtime.Words:
     """Compile a launch on C-contiguous operands, whose `shapes` have as many axes. Returns its attribute."""
-    strides = np.zeros((len(shape), MOST_OPERANDS), np.int64)
+    strides, largest = np.zeros((len(shape), MOST_OPERANDS), np.int64), (0, 0)
     for number, (operand, own) in enumerate(zip(signature.base.operands, shapes, strict=True)):
         stride = operand.format.itemsize
         for axis in reversed(range(len(shape))):
             strides[axis, number] = stride if own[axis] > 1 else 0
             stride *= own[axis]
-    head = Head(_key(signature), len(shape), sum(1 << axis for axis in axes), room)
+        if operand.role == "write" and stride > largest[1]:
+            largest = number, stride
+    head = Head(_key(signature), len(shape), sum(1 << axis for axis in axes), room, *largest)
     sizes, choice = np.array(shape, np.int64), np.empty(len(Choice._fields), np.int64)
     layout = head.ndim, sizes.ctypes.data, head.axes, strides.ctypes.data
     if _run(signature.table.ctypes.data, *layout, 0, room, 1, choice.ctypes.data) == Status.UNCOMPILED:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import lru_cache
+from math import inf
 from typing import NamedTuple
 
 import numpy as np
@@ -75,24 +76,25 @@ class Together(NamedTuple):
     ndim: int
 
 
-@lru_cache(64)
 def together(shape: Shape, strides: Shape | None, axis: int, writes: bool) -> Together | None:
     """None if the slices are better taken one by one. Without strides, x is in C's order."""
-    steps = [abs(stride) for stride in strides] if strides else range(len(shape), 0, -1)
-    others = [a for a, size in enumerate(shape) if a != axis and size > 1 and steps[a]]
-    if not others:
+    steps, across, least = strides or range(len(shape), 0, -1), None, inf
+    for other, size in enumerate(shape):  # the plan runs across the last of those with the smallest step
+        if size > 1 and other != axis and 0 < abs(steps[other]) <= least:
+            across, least = other, abs(steps[other])
+    if across is None:
         return None
-    across = min(reversed(others), key=steps.__getitem__)  # the axis that the plan runs across
-    n, slices, gathered = shape[axis], shape[across], steps[across] > steps[axis]
-    longest = LONGEST_SCATTERED if writes else LONGEST_GATHERED
-    if (slices < FEWEST_NEIGHBOURS and n > LONGEST_FOR_FEWER) or (gathered and n > longest):
+    n, slices, longest = shape[axis], shape[across], LONGEST_SCATTERED if writes else LONGEST_GATHERED
+    if (slices < FEWEST_NEIGHBOURS and n > LONGEST_FOR_FEWER) or (n > longest and least > abs(steps[axis])):
         return None
-    lanes = next((lanes for lanes in ragged.LANES if lanes >= slices), max(ragged.LANES))
-    shares = 1 << (max(n * lanes // LEAST_PART, 1).bit_length() - 1)
-    return Together(slices, lanes, min(shares, lanes), across, axis, len(shape))
+    for lanes in ragged.LANES:
+        if lanes >= slices:
+            break
+    shares = 1 << ((n * lanes // LEAST_PART or 1).bit_length() - 1)
+    return tuple.__new__(Together, (slices, lanes, min(shares, lanes), across, axis, len(shape)))
 
 
-@lru_cache(8)
+@lru_cache(32)
 def duties(how: Together) -> Array:
     """The kernel's operand."""
     whole, left = divmod(how.slices, how.lanes)

@@ -111,7 +111,7 @@ def _binding(with_log_prob: bool, unwrap: Unwrap) -> Callable[..., Any]:
         if not (
             theta is where is bias is dtype is size is None
             and type(rng) is np.random.Generator
-            and (type(axis) is int and axis == -1 and 0 < x.ndim <= 2)
+            and (type(axis) is int and axis == -1 and x.ndim and (x.ndim <= 2 or x.flags.c_contiguous))
             and (work and x.size and x.strides[-1] == x.itemsize)
             and (temperature is None or (type(temperature) is float and _LOWEST <= temperature <= _HIGHEST))
             and (top_k is None or (type(top_k) is int and 0 < top_k < x.shape[-1]))
