@@ -199,3 +199,10 @@ def _split(a):
     stretched = a * WIDE(2 ** (np.finfo(WIDE).nmant // 2 + 1) + 1)
     high = stretched - (stretched - a)
     return high, a - high
+
+
+def assert_alike(got, wanted, **tolerances):
+    """Close, and of one shape and type: `assert_allclose(strict=True)`, which NumPy 1.26 lacks."""
+    got, wanted = np.asarray(got), np.asarray(wanted)
+    assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype)
+    np.testing.assert_allclose(got, wanted, **tolerances)

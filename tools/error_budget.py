@@ -37,7 +37,10 @@ def ends(values):
 def fit_error(kind, coefficients, function, points):
     """A polynomial's relative error at `points`, in exact arithmetic."""
     with mp.workdps(40):
-        errors = [mp.polyval(coefficients[::-1], mp.mpf(x)) / function(mp.mpf(x)) - 1 for x in points]
+        errors = [
+            sum(c * x**power for power, c in enumerate(coefficients)) / function(x) - 1
+            for x in map(mp.mpf, points)
+        ]
     return np.array(errors, float) * 2.0 ** BITS[kind]
 
 

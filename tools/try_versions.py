@@ -37,6 +37,7 @@ def main(which, *pytest_arguments):
 
     (torch,) = (pinned(requirement) for requirement in listed if requirement.startswith("torch"))
     others = [pinned(requirement) for requirement in listed if not requirement.startswith("torch")]
+    others += ["pyparsing<3.3"] * (which == "oldest")  # a later one warns about the oldest Matplotlib
     python = "python" + (pinned(project["requires-python"]) if which == "oldest" else f"={NEWEST_PYTHON}")
     folder = ROOT / f".venv-{which}"
     if not folder.exists():

@@ -29,7 +29,7 @@ def cross_entropy(x, target, weight=1.0, label_smoothing=0.0, reduction="none", 
     assert reduction == "none"
     logp = reference.log_softmax(x, **options)
     target = np.asarray(target)
-    q = target if target.dtype.kind == "f" else np.arange(x.shape[-1]) == target[..., None]
+    q = (target if target.dtype.kind == "f" else np.arange(x.shape[-1]) == target[..., None]).astype(WIDE)
     live, share = logp > -np.inf, WIDE(label_smoothing)
     q = weight * ((1 - share) * q + share * live / live.sum(-1, keepdims=True))
     return -(q * np.where(q == 0, 0, logp)).sum(-1)

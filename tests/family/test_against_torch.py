@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from reference import assert_alike
 
 import idealmax
 
@@ -27,5 +28,5 @@ def test_loss_and_gradient(shape, kind, weighted, label_smoothing, reduction):
 
     loss, dx = idealmax.grad.cross_entropy(x, target, 1, weight=weight, **settings)
     for got in (loss, idealmax.cross_entropy(x, target, 1, weight=weight, **settings)):
-        np.testing.assert_allclose(got, wanted.detach().numpy(), rtol=1e-12, strict=True)
-    np.testing.assert_allclose(dx, tensor.grad.numpy(), rtol=1e-12, atol=1e-14, strict=True)
+        assert_alike(got, wanted.detach().numpy(), rtol=1e-12)
+    assert_alike(dx, tensor.grad.numpy(), rtol=1e-12, atol=1e-14)

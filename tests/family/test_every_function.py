@@ -126,8 +126,9 @@ def test_a_scalar_in_any_library(put, get):
 
 def test_a_plain_call_imports_little():
     script = """if True:
-        import sys, numpy, idealmax
-        heavy = {"array_api_compat", "numpy.ma", "numpy.random", "llvmlite"}
+        import sys, numpy
+        heavy = {"array_api_compat", "numpy.ma", "numpy.random", "llvmlite"} - sys.modules.keys()
+        import idealmax
         assert not heavy & sys.modules.keys()
         idealmax.softmax([1.0]), idealmax.cross_entropy(numpy.zeros((2, 3)), [0, 1], weight=[1, 2, 3])
         assert heavy & sys.modules.keys() == {"llvmlite"}

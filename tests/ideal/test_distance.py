@@ -69,7 +69,7 @@ def highest_scores(x, options):
 @pytest.mark.parametrize("options", OPTIONS, ids=str)
 @pytest.mark.parametrize("function", FUNCTIONS)
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16, np.float32, np.float64])
-@pytest.mark.filterwarnings("ignore:invalid value encountered in cast")  # NumPy 1.26, on mpmath's NaN
+@pytest.mark.filterwarnings("ignore:.* encountered in cast")  # NumPy 1.26, on mpmath's NaN and huge numbers
 def test_agrees_with_exact_to_a_hundredth_of_an_ulp(dtype, function, options):
     x = inputs(dtype)
     right = exact(x, function=function, **options)

@@ -6,6 +6,7 @@ from math import fsum, inf, nan
 import ml_dtypes
 import numpy as np
 import pytest
+from reference import assert_alike
 
 import idealmax
 from idealmax import grad, logmatmulexp
@@ -131,7 +132,7 @@ def test_matmuls_shapes(first, second):
         wanted = np.log(np.exp(a) @ np.exp(b))
     y = logmatmulexp(a, b)
     assert type(y) is type(wanted)
-    np.testing.assert_allclose(y, wanted, 1e-13, strict=True)
+    assert_alike(y, wanted, rtol=1e-13)
     dy, changes = rng.random(wanted.shape), (rng.random(first), rng.random(second))
     da, db = grad.logmatmulexp(dy, a, b)
     assert (da.shape, db.shape) == (first, second)

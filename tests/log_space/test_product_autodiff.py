@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import torch
+from reference import assert_alike
 
 import idealmax
 from idealmax import logmatmulexp
@@ -96,7 +97,7 @@ def test_jax(mode, quick_compiler):
     ours, theirs = (jax.tree.leaves(JAX_MODES[mode](f)(*arrays)) for f in (logmatmulexp, by_jax))
     for got, wanted in zip(ours, theirs, strict=True):
         assert isinstance(got, jax.Array)
-        np.testing.assert_allclose(got, wanted, rtol=1e-5, atol=1e-5, strict=True)
+        assert_alike(got, wanted, rtol=1e-5, atol=1e-5)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
@@ -128,7 +129,7 @@ def test_a_wholly_dead_row_has_no_gradient():
         idealmax.grad.logmatmulexp(1.0, a, jnp.asarray(b)),
     ):
         for got, right in zip(found, wanted, strict=True):
-            np.testing.assert_allclose(got, right, atol=1e-6, strict=True)
+            assert_alike(got, right, atol=1e-6)
 
 
 def test_other_devices_and_mixed_libraries():

@@ -216,7 +216,7 @@ def test_autograd_agrees_with_differences_and_with_jax(name):
     wanted = torch.autograd.grad(function(*tensors).sum(), tensors, materialize_grads=True)
     found = jax.jit(jax.grad(lambda *a: function(*a).sum(), (0, 1, 2)))(*map(jnp.asarray, (x, y, 0.8)))
     for got, right in zip(found, wanted, strict=True):
-        np.testing.assert_allclose(got, right, rtol=1e-5, atol=1e-6)
+        np.testing.assert_allclose(got, right.detach(), rtol=1e-5, atol=1e-6)
 
 
 @pytest.mark.parametrize("name", [name for name in CALLS if name != "js"])

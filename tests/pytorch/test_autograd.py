@@ -12,9 +12,7 @@ import idealmax
 
 # PyTorch's forward mode scripts its own decompositions when it is first used, and 2.6's gradcheck warns of
 # its own way of batching.
-pytestmark = pytest.mark.filterwarnings(
-    "ignore:`torch.jit.script`:DeprecationWarning", "ignore:Please use `torch.vmap`:FutureWarning"
-)
+pytestmark = pytest.mark.filterwarnings("ignore:Please use `torch.vmap`:FutureWarning")
 each_call = pytest.mark.parametrize("name", CALLS)
 THETA = torch.tensor([[0.7], [-1.3], [2.0]], dtype=torch.float64)
 

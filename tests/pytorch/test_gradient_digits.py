@@ -10,8 +10,6 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import idealmax
 
-pytestmark = pytest.mark.filterwarnings("ignore:`torch.jit.script`:DeprecationWarning")
-
 
 def by_backward(function, x):
     function(x := x.clone().requires_grad_()).backward()

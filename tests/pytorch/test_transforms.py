@@ -15,7 +15,6 @@ from torch.testing import assert_close
 import idealmax
 from idealmax.adapters.torch.operators import REGISTERED
 
-pytestmark = pytest.mark.filterwarnings("ignore:`torch.jit.(script|trace):DeprecationWarning")
 each_call = pytest.mark.parametrize("name", CALLS)
 
 OFFSETS = torch.tensor([0, 2, 5])
@@ -47,6 +46,7 @@ OWN = {
 
 
 @pytest.mark.parametrize("name", [op.name for op in REGISTERED])
+@pytest.mark.filterwarnings("ignore:The .grad attribute")  # PyTorch 2.14's check reads that of its own copies
 def test_opcheck(name):
     own, shape = OWN.get(name.removeprefix("grad_"), ((), (3, 5)))
     x = (normal(5) if "ragged" in name else normal(3, 5)).softmax(-1)

@@ -129,5 +129,6 @@ def test_errors():
         idealmax.softmax(x.to_dense(), bias=x)
     with pytest.raises(TypeError, match="out cannot"):
         idealmax.softmax(x, out=x)
-    with pytest.raises(TypeError, match=r"layout torch\.jagged"):
-        idealmax.softmax(torch.nested.nested_tensor([torch.ones(1), torch.ones(2)], layout=torch.jagged))
+    if torch.backends.mkldnn.is_available():
+        with pytest.raises(TypeError, match=r"layout torch\._mkldnn"):
+            idealmax.softmax(torch.ones(2).to_mkldnn())

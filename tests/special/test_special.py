@@ -10,6 +10,7 @@ import pytest
 import reference
 import scipy.special
 from edge_table import RUNS
+from reference import assert_alike
 
 from idealmax import special
 
@@ -23,7 +24,7 @@ def same_as_scipy(name, *arguments, **options):
     got = getattr(special, name)(*arguments, **options)
     for ours, theirs in zip(*(r if isinstance(r, tuple) else (r,) for r in (got, wanted)), strict=True):
         assert type(ours) is type(theirs)
-        np.testing.assert_allclose(ours, theirs, rtol=100 * np.finfo(theirs.dtype).eps, strict=True)
+        assert_alike(ours, theirs, rtol=100 * np.finfo(theirs.dtype).eps)
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -114,7 +115,7 @@ def test_other_arrays_keep_their_kind(library, dtype):
         got = getattr(special, name)(x, 1, **options)
         assert type(got) is type(x)
         wanted = getattr(scipy.special, name)(a, 1, **options)
-        np.testing.assert_allclose(np.asarray(got), wanted, rtol=1e-5, strict=True)
+        assert_alike(np.asarray(got), wanted, rtol=1e-5)
 
 
 def test_gradients_with_b_in_pytorch():

@@ -17,10 +17,13 @@ from idealmax.adapters.labels import (
     on_table,
 )
 from idealmax.core.axes import reduced_axes
+from idealmax.core.dtypes import not_an_array
 from idealmax.core.op import AXIS, Arguments, Op, Rule, X
 
 
 def around(inner: Inner, op: Op, arguments: Arguments, out: Any) -> Any:
+    if not isinstance(arguments[X], pl.Series | pl.DataFrame):
+        raise not_an_array("x", type(arguments[X]))
     if out is not None:
         raise TypeError("out cannot be used with Polars, whose columns are immutable; assign the result")
     return on_table(inner, op, arguments, _Labels(arguments[X], arguments[AXIS]), "polars")

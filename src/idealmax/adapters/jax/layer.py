@@ -189,7 +189,7 @@ def _forward(static: _Static, primals: Inputs) -> tuple[Any, Any]:
     arrays: Any = Inputs._make(None if primal is None else primal.value for primal in primals)
     moves = [primal is not None and primal.perturbed for primal in primals]
     for name, value, moving in list(zip(Inputs._fields, arrays, moves, strict=True))[3:]:
-        if moving and jnp.issubdtype(value.dtype, jnp.floating):
+        if moving and jnp.issubdtype(jnp.result_type(value), jnp.floating):
             raise TypeError(no_gradient_for(name, f"jax.lax.stop_gradient({name})"))
     wanted = tuple(moves[:3])
     outputs = _evaluate(static, wanted if static.settings.can_anticipate else NONE_WANTED, arrays)
