@@ -39,11 +39,11 @@ def draw_errors(axes, accuracy):
         axes.plot(
             values, [place] * len(values), "o", color=OURS if library == "idealmax" else THEIRS, alpha=0.75
         )
-    axes.axvline(4, color=THEIRS, linestyle="--")
+    axes.axvline(3, color=THEIRS, linestyle="--")
     axes.set_xscale("log")
     axes.set_yticks(range(len(errors)), errors)
     axes.invert_yaxis()
-    axes.set_title("float32 softmax: worst ULP error, per input (bound 4)", loc="left")
+    axes.set_title("float32 softmax: worst ULP error, per input (bound 3)", loc="left")
 
 
 def main():
