@@ -102,3 +102,10 @@ def test_a_row_alone_and_in_a_batch_with_options_of_its_own(name, dtype, layout)
     }
     alone = [function(row, **{key: value[i] for key, value in options.items()}) for i, row in enumerate(x)]
     assert_same_numbers(np.stack(alone), function(x, **options))
+
+
+@pytest.mark.parametrize(("dtype", "n"), [("float32", 100), ("float64", 40)])
+def test_short_rows_beyond_the_cache_have_the_bits_of_a_few(dtype, n):
+    few = np.random.default_rng(0).normal(size=(1001, n)).astype(dtype)
+    many = idealmax.softmax(np.tile(few, (90, 1)))
+    assert_same_bits(many, np.tile(idealmax.softmax(few), (90, 1)))

@@ -198,6 +198,9 @@ RELEASED = Path(__file__).parent / "released"
 
 
 def test_released_schemas_only_gain_arguments_at_the_end():
+    import idealmax.adapters.torch.exchange
+    import idealmax.adapters.torch.layer  # noqa: F401  (these two register their own operators)
+
     for line in (RELEASED / "schemas.txt").read_text().splitlines():
         released = torch._C.parse_schema(line)
         schema = getattr(torch.ops.idealmax, released.name.split("::")[1]).default._schema

@@ -74,6 +74,9 @@ def make_plan(traits: Traits[Value], itemsizes: Value, outer: Dimensions, along:
     layout, place = _layout(traits, itemsizes, outer, along, native)
     across, rows = outer.items[place], layout == ROWS
     lanes = _lanes(traits, layout, across.size, n, native)
+    # Beyond the cache, tiles of longish short slices are read and written a third faster at half the width.
+    fetched = (traits.writes != 0) & (outer.entries * n * traits.itemsize > CACHED_BYTES)
+    lanes = select((layout == SHORT) & fetched & (n > 3 * native), native, lanes)
     group = select(lanes >= native, select(wide, word(2), 4), (UNROLL * native) >> lanes.highest_bit())
     group = select(layout == SHORT, maximum(group, native >> 1), group)  # half a register of a slice at once
     lanes, group = select(rows, native, lanes), select(rows, 1, minimum(group, _power_within(n)))
